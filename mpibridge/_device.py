@@ -84,6 +84,16 @@ def of(block: object) -> str | None:
     return "gpu" if isinstance(block, getattr(sys.modules.get("cupy"), "ndarray", ())) else None
 
 
+def xp_of(block: object) -> ModuleType:
+    """The array module of a block: NumPy for anything but a CuPy array."""
+    return cupy() if of(block) == "gpu" else np
+
+
+def as_bytes(block: Array) -> Array:
+    """The bytes of a C-contiguous block, as a flat view."""
+    return block.reshape(-1).view(np.uint8)
+
+
 def gpu_of(block: Array) -> int | None:
     return None if isinstance(block, np.ndarray) else block.device.id
 

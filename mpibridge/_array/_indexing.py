@@ -63,7 +63,7 @@ class Indexing(Base):
             move = _exchange.plan(selection.spread, selection.stored, group.rank)
             _exchange.run(move, group, block, target)
         elif selection.moves:
-            xp = _device.namespace(_device.of(value) or "cpu")
+            xp = _device.xp_of(value)
             whole = xp.broadcast_to(value, selection.result.shape)[selection.unshaping]
             mine = whole[selection.flips][_boxes.slices(selection.stored.box(group.rank))]
             target[...] = _device.put(value.reshape(()) if value.size == 1 else mine, self.device)

@@ -70,7 +70,7 @@ def _transfer(
         start = offset + sum(a * stride for (a, _), stride in zip(box, strides, strict=True))
         file.Set_view(start, mpi.BYTE, types[-1].Commit())
         status = mpi.Status()
-        call(data.reshape(-1).view(np.uint8), status)
+        call(_device.as_bytes(data), status)
     finally:
         for datatype in types:
             datatype.Free()

@@ -46,13 +46,9 @@ def _panel(start: int, stop: int, i: int) -> slice:
     return slice(start + edges[i], start + edges[i + 1])
 
 
-def _xp(block: Array) -> Any:
-    return _device.namespace(_device.of(block) or "cpu")
-
-
 def circulate(b: Matrix, group: _runtime.Group) -> Iterator[tuple[slice, slice, Array]]:
     """Show this rank all of `b`, its own block first: each part's rows, columns and values."""
-    xp, partition, rank = _xp(b.block), b.partition(group.size), group.rank
+    xp, partition, rank = _device.xp_of(b.block), b.partition(group.size), group.rank
     rows, columns = _boxes.slices(partition.box(rank))
     ready = rows, columns, b.block
     for step, i in itertools.product(
@@ -74,7 +70,7 @@ def circulate(b: Matrix, group: _runtime.Group) -> Iterator[tuple[slice, slice, 
 
 def multiply(a: Any, b: Array, out: Array) -> None:
     if _device.of(a):
-        _xp(out).matmul(a, b, out=out)
+        _device.xp_of(out).matmul(a, b, out=out)
     else:  # Sparse
         out[...] = a @ b
 
@@ -94,7 +90,7 @@ def pass_result(a: Matrix, b: Matrix, edges: Shape, out: Array, group: _runtime.
 
     Every rank sends a partial sum of all of the result, but never holds it.
     """
-    xp, rank = _xp(out), group.rank
+    xp, rank = _device.xp_of(out), group.rank
     multiply(a.block[edges[rank] : edges[rank + 1]], b.block, out)
     pending = None
     for step, i in itertools.product(range(1, group.size), range(PANELS)):

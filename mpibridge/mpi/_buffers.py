@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _device, _runtime
-from .._device import Array
+from .._device import Array, as_bytes
 from . import _counts
 
 if TYPE_CHECKING:
@@ -76,12 +76,12 @@ class Buffer:
             self._span = offset * element.extent, count * blocks * element.extent
         memory = self._memory(read or self._sparse, on_host)
         if array.dtype.newbyteorder("=") not in _NUMBERS:
-            memory = _bytes(memory)
+            memory = as_bytes(memory)
         if vector:
             if max(*count, *offset) > _counts.LIMIT:
                 count, offset, element = _counts.in_larger_units(count, offset, element)
         elif count > _counts.LIMIT:
-            self.element, memory = element, _bytes(memory)[self._span[0] :]
+            self.element, memory = element, as_bytes(memory)[self._span[0] :]
             count, offset, element = 1, 0, _counts.joined(element, count)
         elif argument is array and memory.dtype == array.dtype:
             self.spec = memory
@@ -131,7 +131,7 @@ class Buffer:
         if not size:
             return
         part = slice(start, start + size)
-        xp = _device.namespace("gpu" if self._on_gpu else "cpu")
+        xp = _device.xp_of(array)
         with self._queueing():
             staged = self._on_gpu and _device.of(copy) == "cpu"
             if size == array.nbytes and not staged:
@@ -140,15 +140,11 @@ class Buffer:
             # The rest of the array is taken now: another message may have arrived in it.
             merged = xp.ascontiguousarray(array, copy.dtype)
             if staged:
-                _device.upload(_bytes(copy)[part], _bytes(merged)[part])
+                _device.upload(as_bytes(copy)[part], as_bytes(merged)[part])
             else:
-                _bytes(merged)[part] = _bytes(copy)[part]
+                as_bytes(merged)[part] = as_bytes(copy)[part]
             if not (staged and array.flags.c_contiguous):
                 array[...] = merged
-
-
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
 
 
 def _element(dtype: np.dtype[Any]) -> Datatype:
