@@ -1,34 +1,9 @@
-"""How every benchmark takes its times."""
-
-import statistics
-import time
+"""How every benchmark takes and shows its times."""
 
 import mpibridge as mb
+from mpibridge._cli._timing import finished, medians
 
-
-def medians(runs, comm, repeats):
-    """The median, for each of `runs`, of the slowest rank's time in seconds.
-
-    Each run is a pair of functions: one that is not timed, then one that is, or that gives its own
-    time. The runs take turns, so that a change in the machine's speed meets all of them. A first
-    round warms up.
-    """
-    times = {name: [] for name in runs}
-    for _ in range(repeats + 1):
-        for name, (prepare, run) in runs.items():
-            prepare()
-            comm.Barrier()
-            start = time.perf_counter()
-            own = run()
-            seconds = own if isinstance(own, float) else time.perf_counter() - start
-            times[name].append(max(comm.allgather(seconds)))
-    return {name: statistics.median(values[1:]) for name, values in times.items()}
-
-
-def finished(u):
-    """Wait until a GPU has done what is queued."""
-    if u.device == "gpu":
-        u.local.device.synchronize()
+__all__ = ["finished", "medians", "show"]
 
 
 def show(times):
