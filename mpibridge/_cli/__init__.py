@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from . import _doctor, _julia, _layout, _selftest
+from . import _bench, _doctor, _julia, _layout, _selftest
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         ("doctor", _doctor),
         ("selftest", _selftest),
         ("layout", _layout),
+        ("bench", _bench),
         ("julia", _julia),
     ):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
