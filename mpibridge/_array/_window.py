@@ -30,7 +30,7 @@ class Window:
         self._u, self._window = u, window
 
     def get(self, index: Any) -> Array:
-        """A copy of ``u[index]``, as a plain array on the array's device."""
+        """A copy of ``u[index]``, as a plain array on the array's device. Not collective."""
         selection = self._select(index)
         values = np.empty(selection.stored.shape, self._u.dtype)
         self._access("Get", selection, values)
@@ -38,11 +38,17 @@ class Window:
         return _device.put(result, self._u.device) if result.ndim else result[()]
 
     def put(self, index: Any, values: Any) -> None:
-        """``u[index] = values``. Ranks must not put to the same element at the same time."""
+        """``u[index] = values``. Not collective.
+
+        Ranks must not put to the same element at the same time.
+        """
         self._change("Put", index, values)
 
     def add(self, index: Any, values: Any) -> None:
-        """``u[index] += values``. Any number of ranks may add to an element at the same time."""
+        """``u[index] += values``. Not collective.
+
+        Any number of ranks may add to an element at the same time.
+        """
         if self._u.dtype.char not in "bBhHiIlLqQfdFD" or not self._u.dtype.isnative:
             raise TypeError(f"MPI cannot add values of {self._u.dtype}. Use .astype.")
         self._change("Accumulate", index, values)
@@ -71,31 +77,23 @@ class Window:
         )
         unit = values.real.dtype if call == "Accumulate" else np.dtype(np.uint8)
         plain = mpi.Datatype.fromcode(unit.char)
-        element = plain.Create_contiguous(values.itemsize // unit.itemsize)
         for rank in range(partition.ranks):
             block = partition.box(rank)
             shared = _boxes.intersect(wanted, block)
             if not shared or (call == "Get" and not partition.holds_first_copy(rank)):
                 continue
             mine = values[_boxes.slices(_boxes.relative(shared, wanted))]
+            theirs, shape = _boxes.relative(shared, block), _boxes.extent(block)
             tile = _boxes.tile_shape(mine.shape, _TILE_BYTES // values.itemsize)
             for part in _boxes.tiles(mine.shape, tile):
                 data = np.ascontiguousarray(mine[_boxes.slices(part)])
-                offset, target, stride = 0, element.Dup(), values.itemsize
-                for (a, b), (first, _), (start, stop) in list(
-                    zip(part, shared, block, strict=True)
-                )[::-1]:
-                    inner, target = target, target.Create_hvector(b - a, 1, stride)
-                    inner.Free()
-                    offset, stride = offset + (a + first - start) * stride, stride * (stop - start)
-                getattr(self._window, call)(
-                    [data.reshape(-1).view(unit), plain], rank, (offset, 1, target.Commit())
-                )
-                self._window.Flush(rank)
-                target.Free()
+                box = tuple((a + at, b + at) for (a, b), (at, _) in zip(part, theirs, strict=True))
+                with _runtime.box_type(box, shape, values.itemsize, plain) as (start, target):
+                    origin = [data.reshape(-1).view(unit), plain]
+                    getattr(self._window, call)(origin, rank, (start, 1, target))
+                    self._window.Flush(rank)
                 if call == "Get":
                     mine[_boxes.slices(part)] = data
-        element.Free()
 
 
 class Windows(Base):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -59,21 +58,11 @@ def _opened(path: str, write: bool) -> Iterator[File]:
 def _transfer(
     file: File, call: Any, offset: int, shape: Shape, box: Box, data: NDArray[Any]
 ) -> None:
-    mpi, sizes = _runtime.mpi(), _boxes.extent(box)
-    strides = [data.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    # The last axes, as far as they are one run of the file.
-    axis = next(a for a in range(len(shape) + 1) if _boxes.is_contiguous(box[a:], shape[a:]))
-    types = [mpi.BYTE.Create_contiguous(data.itemsize * math.prod(sizes[axis:]))]
-    for count, stride in zip(sizes[:axis][::-1], strides[:axis][::-1], strict=True):
-        types.append(types[-1].Create_hvector(count, 1, stride))
-    try:
-        start = offset + sum(a * stride for (a, _), stride in zip(box, strides, strict=True))
-        file.Set_view(start, mpi.BYTE, types[-1].Commit())
-        status = mpi.Status()
+    mpi = _runtime.mpi()
+    status = mpi.Status()
+    with _runtime.box_type(box, shape, data.itemsize, mpi.BYTE) as (start, datatype):
+        file.Set_view(offset + start, mpi.BYTE, datatype)
         call(_device.as_bytes(data), status)
-    finally:
-        for datatype in types:
-            datatype.Free()
     if (count := status.Get_count(mpi.BYTE)) != data.nbytes:
         raise OSError(f"only {count} of {data.nbytes} bytes were transferred. Is the disk full?")
 
@@ -81,14 +70,8 @@ def _transfer(
 def write(path: str, offset: int, shape: Shape, box: Box, block: Array) -> None:
     with _opened(path, write=True) as file:
         for part, place in tiles(block, box):
-            _transfer(
-                file,
-                file.Write,
-                offset,
-                shape,
-                place,
-                np.ascontiguousarray(_device.put(part, "cpu")),
-            )
+            data = np.ascontiguousarray(_device.put(part, "cpu"))
+            _transfer(file, file.Write, offset, shape, place, data)
 
 
 def read(

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import _settings
+from .. import _runtime, _settings
 
 # It runs in a process of its own, so that asking does not start MPI in this one.
 _PROBE = """
@@ -41,15 +41,11 @@ def _is_open_mpi(mpiexec: str) -> bool:
 def _search() -> str:
     probe = _output([sys.executable, "-c", _PROBE])
     if probe.returncode:
-        raise RuntimeError(
-            "mpi4py cannot load an MPI library. Load your cluster's MPI module, or on a laptop "
-            f"run `pip install mpich`. It said:\n{probe.stderr.strip()}"
-        )
+        raise _runtime.cannot_load(probe.stderr.strip())
     name, library = probe.stdout.splitlines()[-2:]
     folders = [parent / "bin" for parent in list(Path(library).resolve().parents)[1:3]]
-    path = os.pathsep.join([*map(str, folders), str(Path(sys.executable).parent)])
     open_mpi = name.startswith("Open MPI")
-    for folder in (*path.split(os.pathsep), *os.get_exec_path()):
+    for folder in (*folders, Path(sys.executable).parent, *map(Path, os.get_exec_path())):
         # Debian installs each MPI's launcher with a suffix, and links one to the plain name.
         for program in ("mpiexec.openmpi" if open_mpi else "mpiexec.mpich", "mpiexec"):
             found = shutil.which(program, path=folder)

@@ -1,14 +1,17 @@
 """Starting and ending MPI, waiting for it, and agreeing on errors."""
 
+from ._datatypes import box_type
 from ._ending import abort
 from ._group import Group
-from ._library import library, path_of
+from ._library import cannot_load, library, path_of
 from ._startup import communicator, cuda_aware, group_of, mpi, prepare, print
 from ._waiting import wait
 
 __all__ = [
     "Group",
     "abort",
+    "box_type",
+    "cannot_load",
     "communicator",
     "cuda_aware",
     "group_of",

@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ._library import awareness
+from ._awareness import awareness
 from ._waiting import wait
 
 if TYPE_CHECKING:

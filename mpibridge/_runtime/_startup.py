@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _settings
 from . import _cores, _ending, _watchdog
+from ._awareness import CudaAwareness, awareness
 from ._group import Group, groups
-from ._library import CudaAwareness, awareness, library
+from ._library import cannot_load, library
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -40,10 +41,7 @@ def _load(launch: _settings.Launch | None) -> ModuleType:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise RuntimeError(
-            "mpi4py cannot load an MPI library. Load your cluster's MPI module, or on a laptop "
-            f"run `pip install mpich`. It said: {error}"
-        ) from error
+        raise cannot_load(error) from error
     if launch and delay and not MPI.Is_initialized():
         build = MPI.Get_library_version()
         if build.startswith("MPICH Version") and "pmix" not in build.lower():
