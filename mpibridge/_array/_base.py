@@ -19,9 +19,6 @@ from .._layout import Layout
 if TYPE_CHECKING:
     from ._halo import Halo
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""The NumPy functions that take a `DistArray`, and what stands in for each."""
-
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 

@@ -13,8 +13,9 @@ from .. import _boxes, _device, _exchange
 from .._boxes import Partition
 from .._device import Array
 from .._layout import Layout, check_layout, check_rank
-from ._base import FUNCTIONS, check_dtype, on_its_gpu
-from ._elementwise import Elementwise, unsupported
+from ._base import check_dtype, on_its_gpu
+from ._dispatch import dispatch
+from ._elementwise import Elementwise
 from ._halo import Halos
 from ._indexing import Indexing
 from ._reductions import Reductions
@@ -24,8 +25,8 @@ from ._window import Windows
 class DistArray(Elementwise, Halos, Indexing, Reductions, Windows):
     """An array split over ranks. Making one is collective.
 
-    Everything about it means the whole array; only `local` is this rank's block. Operators and
-    ufuncs never communicate.
+    Everything about it means the whole array; only `local` is this rank's block. Attributes,
+    operators and ufuncs never communicate, except for ``@``, which is collective.
 
     Parameters
     ----------
@@ -58,7 +59,7 @@ class DistArray(Elementwise, Halos, Indexing, Reductions, Windows):
 
     @on_its_gpu
     def copy(self) -> DistArray:
-        """A copy, halo included. Call it on every rank; it does not communicate."""
+        """A copy, halo included. Collective, though it sends nothing."""
         return self._wrap_padded(self.padded.copy(order="C"), self._layout, self._halo)
 
     def __copy__(self) -> DistArray:
@@ -114,7 +115,7 @@ class DistArray(Elementwise, Halos, Indexing, Reductions, Windows):
 
     @on_its_gpu
     def conj(self) -> DistArray:
-        """The complex conjugate. Call it on every rank; it does not communicate."""
+        """The complex conjugate. Collective, though it sends nothing."""
         if self.dtype.kind != "c":
             return self.copy()
         return self._wrap(self.xp.ascontiguousarray(self._local.conj()), self._layout)
@@ -131,13 +132,9 @@ class DistArray(Elementwise, Halos, Indexing, Reductions, Windows):
         partition = self._layout._partition.renumber(
             shape, {old: new for new, old in enumerate(order)}
         )
-        block = (
-            self.local
-            if sorted(order) == list(order)
-            else self.local.T
-            if self.ndim == 2
-            else self.local.transpose(order)
-        )
+        block = self.local
+        if list(order) != sorted(order):  # A sparse block has no transpose that takes an order.
+            block = block.T if self.ndim == 2 else block.transpose(order)
         return self._wrap(block, self._layout._with(partition))
 
     @property
@@ -213,9 +210,7 @@ class DistArray(Elementwise, Halos, Indexing, Reductions, Windows):
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
     ) -> Any:
-        if function not in FUNCTIONS:
-            raise unsupported(f"{function.__module__}.{function.__name__}")
-        return FUNCTIONS[function](*args, **kwargs)
+        return dispatch(f"{function.__module__}.{function.__name__}", function, args, kwargs)
 
 
 def on_one_rank(shape: _boxes.Shape, root: int, ranks: int) -> Partition:

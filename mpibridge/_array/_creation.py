@@ -37,11 +37,16 @@ def filled(
 
 
 def _allocate(
-    name: str, layout: Layout, dtype: DTypeLike, device: str | None, *halo: Any
+    name: str,
+    layout: Layout,
+    dtype: DTypeLike,
+    device: str | None,
+    halo: PerAxis,
+    periodic: PerAxis,
 ) -> DistArray:
     with check_layout(layout)._group.agreeing(f"mpibridge.{name}") as notes:
         dtype, device = check_dtype(dtype), _device.resolve(device)
-        margin = Halo.checked(halo[0], halo[1], len(layout.shape))
+        margin = Halo.checked(halo, periodic, len(layout.shape))
         notes.update(layout=layout, dtype=dtype, device=device, halo=margin)
         return filled(name, layout, dtype, device, margin)
 

@@ -13,15 +13,16 @@ from .. import _device
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
-from ._base import FUNCTIONS, Base, on_its_gpu
+from ._base import Base, on_its_gpu
+from ._dispatch import FUNCTIONS, dispatch, unsupported
 
 _SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
-_REDUCTIONS = {
-    np.add: "sum",
-    np.maximum: "max",
-    np.minimum: "min",
-    np.logical_and: "all",
-    np.logical_or: "any",
+_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: np.sum,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.logical_and: np.all,
+    np.logical_or: np.any,
 }
 
 
@@ -136,7 +137,8 @@ class Elementwise(Base, NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "reduce" and ufunc in _REDUCTIONS and inputs[0] is self:
             (out,) = options.pop("out", (None,))
-            return getattr(self, _REDUCTIONS[ufunc])(**{"axis": 0, "out": out, **options})
+            options = {"axis": 0, "out": out, **options}
+            return dispatch(f"numpy.{ufunc.__name__}.reduce", _REDUCTIONS[ufunc], inputs, options)
         if method == "__call__" and ufunc in FUNCTIONS:
             return FUNCTIONS[ufunc](*inputs, **options)
         if method != "__call__" or ufunc.signature:
@@ -163,11 +165,3 @@ class Elementwise(Base, NDArrayOperatorsMixin):
             for out, block in zip(outs, blocks if ufunc.nout > 1 else [blocks], strict=True)
         )
         return results if ufunc.nout > 1 else results[0]
-
-
-def unsupported(name: str) -> TypeError:
-    better = "mpibridge.fft" if name.startswith("numpy.fft") else {"numpy.dot": "@"}.get(name)
-    return TypeError(
-        f"{name} is not supported for a DistArray. {f'Use {better}. ' if better else ''}"
-        "Applied to .gather() it sees the whole array; applied to .local, only this rank's block."
-    )

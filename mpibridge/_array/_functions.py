@@ -3,40 +3,30 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ._base import FUNCTIONS, check_dtype
+from ._base import check_dtype
 from ._core import DistArray, check_array
 from ._creation import filled
-from ._elementwise import align, apply, unsupported
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def implements(original: Callable[..., Any]) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        FUNCTIONS[original] = function
-        return function
-
-    return register
+from ._dispatch import FUNCTIONS, implements, unsupported
+from ._elementwise import align, apply
 
 
-def _method(name: str, a: DistArray, *args: Any, **options: Any) -> Any:
-    return getattr(check_array(a, "a"), name)(*args, **options)
+def _method(name: str) -> Callable[..., Any]:
+    """A method as a function, with the method's own signature."""
 
+    def function(a: DistArray, *args: Any, **options: Any) -> Any:
+        return getattr(check_array(a, "a"), name)(*args, **options)
 
-def _attribute(name: str, a: DistArray) -> Any:
-    return getattr(a, name)
-
-
-def _of_dtype(function: Callable[..., Any], *args: Any) -> Any:
-    """A function that looks only at the dtypes of its arguments."""
-    return function(*(np.empty(1, a.dtype) if isinstance(a, DistArray) else a for a in args))
+    first, *rest = inspect.signature(getattr(DistArray, name)).parameters.values()
+    vars(function)["__signature__"] = inspect.Signature([first.replace(name="a"), *rest])
+    return function
 
 
 def _like(name: str, a: DistArray, dtype: Any = None) -> DistArray:
@@ -45,24 +35,31 @@ def _like(name: str, a: DistArray, dtype: Any = None) -> DistArray:
 
 
 for _name in "sum mean var std min max any all argmin argmax cumsum cumprod copy astype".split():  # noqa: SIM905
-    if hasattr(np, _name):
-        FUNCTIONS[getattr(np, _name)] = functools.partial(_method, _name)
+    FUNCTIONS[getattr(np, _name)] = _method(_name)
 FUNCTIONS[np.amin], FUNCTIONS[np.amax] = FUNCTIONS[np.min], FUNCTIONS[np.max]
-for _name in ("shape", "ndim", "real", "imag"):
-    FUNCTIONS[getattr(np, _name)] = functools.partial(_attribute, _name)
-for _name in ("result_type", "iscomplexobj", "isrealobj"):
-    FUNCTIONS[getattr(np, _name)] = functools.partial(_of_dtype, getattr(np, _name))
 for _name in ("empty", "zeros", "ones"):
     FUNCTIONS[getattr(np, _name + "_like")] = functools.partial(_like, _name)
+FUNCTIONS[np.shape] = lambda a: a.shape
+FUNCTIONS[np.ndim] = lambda a: a.ndim
+FUNCTIONS[np.real] = lambda val: val.real
+FUNCTIONS[np.imag] = lambda val: val.imag
+FUNCTIONS[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
+FUNCTIONS[np.isrealobj] = lambda x: x.dtype.kind != "c"
 
 
 def _xp(*operands: Any) -> Any:
     return next(operand for operand in operands if isinstance(operand, DistArray)).xp
 
 
+@implements(np.result_type)
+def result_type(*operands: Any) -> np.dtype[Any]:
+    return np.result_type(*(x.dtype if isinstance(x, DistArray) else x for x in operands))
+
+
 @implements(np.size)
-def size(a: DistArray, axis: int | None = None) -> int:
-    return a.size if axis is None else a.shape[normalize_axis_index(axis, a.ndim)]
+def size(a: DistArray, axis: Any = None) -> int:
+    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+    return math.prod(a.shape[axis] for axis in axes)
 
 
 @implements(np.full_like)
@@ -76,6 +73,8 @@ def full_like(a: DistArray, fill_value: Any, dtype: Any = None) -> DistArray:
 def where(condition: Any, *choices: Any) -> Any:
     if not choices:
         raise unsupported("numpy.where with one argument")
+    if len(choices) == 1:
+        raise ValueError("either both or neither of x and y should be given")
     xp = _xp(condition, *choices)
     return apply(lambda mask, x, y: xp.where(xp.asarray(mask), x, y), condition, *choices)
 
@@ -100,13 +99,14 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
-    return apply(lambda x, y: _xp(a, b).isclose(x, y, rtol, atol, equal_nan), a, b)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    xp = _xp(a, b, rtol, atol)
+    return apply(lambda *parts: xp.isclose(*parts, equal_nan), a, b, rtol, atol)
 
 
 @implements(np.allclose)
-def allclose(*args: Any, **options: Any) -> bool:
-    return bool(isclose(*args, **options).all())
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 @implements(np.stack)
@@ -175,26 +175,3 @@ def vdot(a: Any, b: Any) -> Any:
     partials = layout._with(layout._partition.even(shape, grid, dims))
     block = xp.asarray(partial).reshape(partials.local_shape)
     return DistArray._wrap(block, partials).sum(dtype=block.dtype)
-
-
-def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    with x._agreeing("numpy.linalg.norm") as notes:
-        axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
-        if len(axes) not in (1, 2) and not (axis is None and ord is None):
-            raise ValueError("Improper number of dimensions to norm.")
-        if len(axes) == 2 and ord in (2, -2, "nuc"):
-            raise unsupported(f"the matrix norm of order {ord!r}")
-        np.linalg.norm(np.ones((1,) * len(axes)), ord)  # NumPy's own error for a bad order.
-        notes.update(axis=axes, ord=ord if ord is None or isinstance(ord, str) else float(ord))
-    sizes: Any = abs(x if x.dtype.kind in "fc" else x.astype(float))
-    if ord in (None, 2, "fro", "f"):
-        sizes *= sizes
-        return np.sqrt(sizes.sum(axes, keepdims=keepdims))
-    if len(axes) == 2:
-        sums = sizes.sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
-        return (sums.max if ord > 0 else sums.min)(axis=axes, keepdims=keepdims)
-    if abs(ord) == np.inf:
-        return (sizes.max if ord > 0 else sizes.min)(axes, keepdims=keepdims)
-    if ord == 0:
-        return (sizes != 0).sum(axes, sizes.dtype, keepdims=keepdims)
-    return (sizes ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))

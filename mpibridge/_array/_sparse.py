@@ -9,8 +9,8 @@ import numpy as np
 from .. import _device
 from .._device import Array
 from .._layout import Layout
-from ._base import FUNCTIONS
 from ._core import DistArray
+from ._dispatch import FUNCTIONS
 
 
 class SparseMatrix(DistArray):

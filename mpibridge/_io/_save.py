@@ -28,8 +28,8 @@ def save(path: Path, u: DistArray | Mapping[str, Any], *, name: str | None = Non
     Parameters
     ----------
     path : path-like
-        It is HDF5 if it ends in ``.h5`` or ``.hdf5``, or if there are names; else ``.npy``. No
-        suffix is added.
+        It is HDF5 if it ends in ``.h5``, ``.hdf5``, ``.hdf`` or ``.he5``, or if there are names;
+        else ``.npy``. No suffix is added.
     u : DistArray or dict
         A dict of arrays and plain values is a checkpoint, which replaces the whole file in one
         step. Plain values must be the same on every rank.
@@ -51,11 +51,8 @@ def save(path: Path, u: DistArray | Mapping[str, Any], *, name: str | None = Non
     groups = [array.layout._group for array in arrays.values()]
     group = groups[0] if groups else _runtime.group_of(_runtime.communicator(None))
     with group.agreeing("mpibridge.save") as notes:
-        notes["path"] = os.path.normpath(os.fsdecode(path))
-        path, suffix = (
-            os.path.realpath(os.fsdecode(path)),
-            os.path.splitext(os.fsdecode(path))[1].lower(),
-        )
+        given = os.fsdecode(path)
+        path, suffix = os.path.realpath(given), os.path.splitext(given)[1].lower()
         named = name is not None or isinstance(u, Mapping)
         if named and suffix == ".npy":
             raise ValueError("a .npy file holds one array with no name. Use the suffix .h5.")
@@ -67,14 +64,12 @@ def save(path: Path, u: DistArray | Mapping[str, Any], *, name: str | None = Non
             raise ValueError("the arrays of a checkpoint must lie on one communicator.")
         hdf5 = named or suffix in _HDF5_SUFFIXES
         parallel = hdf5 and _hdf5.h5py().get_config().mpi
-        notes.update(names=list(values), name=name, parallel=parallel)
-        notes.update(
-            {
-                f"the value of {k!r}": _fingerprint(k, v)
-                for k, v in values.items()
-                if k not in arrays
-            }
-        )
+        notes.update(path=os.path.normpath(given), names=list(values), name=name, parallel=parallel)
+        for key, value in values.items():
+            if key in arrays:
+                check_array(value, repr(key))
+            else:
+                notes[f"the value of {key!r}"] = _fingerprint(key, value)
         notes["the arrays"] = {key: (array.layout, array.dtype) for key, array in arrays.items()}
     partial = os.path.join(
         os.path.dirname(path), f".{os.path.basename(path)[:50]}.{os.urandom(4).hex()}.partial"

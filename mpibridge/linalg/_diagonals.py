@@ -9,8 +9,7 @@ import numpy as np
 
 from .. import _device, _exchange
 from .._array import DistArray, _combine, check_array
-from .._array._elementwise import unsupported
-from .._array._functions import implements
+from .._array._dispatch import implements, unsupported
 from .._boxes import Partition
 from .._device import Array
 
@@ -78,6 +77,8 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
                 if a.ndim > 2
                 else ValueError("array must be at least 2-d")
             )
+        if not _device.writeable(a.local):
+            raise ValueError("the array is read-only.")
         if isinstance(val, DistArray):
             if val.shape != (min(a.shape),):
                 raise ValueError(

@@ -1,14 +1,15 @@
-"""The 2-norm of a matrix, which joins the other norms behind ``np.linalg.norm``."""
+"""``np.linalg.norm``."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
-from .._array import DistArray, _functions
-from .._array._functions import implements
+from .._array import DistArray
+from .._array._dispatch import implements, unsupported
 
 TOLERANCE = {4: 1e-5, 8: 1e-10}
 """The relative error at which the iteration stops, by the bytes of a real number."""
@@ -18,14 +19,33 @@ MOST_STEPS = 3000
 
 @implements(np.linalg.norm)
 def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    matrix = x.ndim == 2 and (axis is None or sorted(np.atleast_1d(axis) % 2) == [0, 1])
-    if not (matrix and ord == 2):
-        return _functions.norm(x, ord, axis, keepdims)
-    x = x if x.dtype.char in "fdFD" else x.astype(float)
-    value = np.finfo(x.dtype).dtype.type(
-        _largest_singular_value(x if x.shape[0] >= x.shape[1] else x.T)
-    )
-    return x.xp.full((1, 1), value) if keepdims else value
+    with x._agreeing("numpy.linalg.norm") as notes:
+        axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+        if len(axes) not in (1, 2) and not (axis is None and ord is None):
+            raise ValueError("Improper number of dimensions to norm.")
+        if len(axes) == 2 and ord == 2 and x.ndim > 2:
+            raise unsupported("the matrix norm of order 2 of a stack of matrices")
+        if len(axes) == 2 and ord in (-2, "nuc"):
+            raise unsupported(f"the matrix norm of order {ord!r}")
+        np.linalg.norm(np.ones((1,) * len(axes)), ord)  # NumPy's own error for a bad order.
+        notes.update(axis=axes, ord=ord if ord is None or isinstance(ord, str) else float(ord))
+    if len(axes) == 2 and ord == 2:
+        x = x if x.dtype.char in "fdFD" else x.astype(float)
+        largest = _largest_singular_value(x if x.shape[0] >= x.shape[1] else x.T)
+        value = np.finfo(x.dtype).dtype.type(largest)
+        return x.xp.full((1, 1), value) if keepdims else value
+    sizes: Any = abs(x if x.dtype.kind in "fc" else x.astype(float))
+    if ord in (None, 2, "fro", "f"):
+        sizes *= sizes
+        return np.sqrt(sizes.sum(axes, keepdims=keepdims))
+    if len(axes) == 2:
+        sums = sizes.sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
+        return (sums.max if ord > 0 else sums.min)(axis=axes, keepdims=keepdims)
+    if abs(ord) == np.inf:
+        return (sizes.max if ord > 0 else sizes.min)(axes, keepdims=keepdims)
+    if ord == 0:
+        return (sizes != 0).sum(axes, sizes.dtype, keepdims=keepdims)
+    return (sizes ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
 
 
 def _largest_singular_value(a: Any) -> float:
@@ -39,9 +59,8 @@ def _largest_singular_value(a: Any) -> float:
     alphas, betas = [], [0.0]
     for step in range(1, MOST_STEPS + 1):
         product = ((a @ v) / scale).conj() @ a / scale
-        w = (
-            product.gather(None) if isinstance(product, DistArray) else _device.put(product, "cpu")
-        ).conj()  # type: ignore[union-attr]
+        whole = product.gather(None) if isinstance(product, DistArray) else product
+        w = _device.put(whole, "cpu").conj()
         alphas.append(float(np.vdot(v, w).real))
         w = w - alphas[-1] * v - betas[-1] * previous
         betas.append(float(np.linalg.norm(w)))

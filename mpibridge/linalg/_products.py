@@ -8,8 +8,7 @@ import numpy as np
 
 from .. import _boxes, _device, _exchange, _runtime
 from .._array import DistArray, check_array
-from .._array._elementwise import unsupported
-from .._array._functions import implements
+from .._array._dispatch import implements, unsupported
 from .._array._sparse import SparseMatrix
 from .._boxes import Partition, even_edges
 from .._device import Array

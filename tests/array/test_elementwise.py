@@ -109,3 +109,43 @@ def test_what_is_lacking_raises():
         with pytest.raises(TypeError, match=r"\.local"):
             function(u)
     assert (np.shape(u), np.ndim(u), np.size(u), np.iscomplexobj(u)) == ((4, 4), 2, 16, False)
+
+
+@pytest.mark.ranks(1)
+def test_a_lacking_argument_is_named_with_numpys_function():
+    u = mb.ones(mb.slab((4, 4)))
+    for text, call in [
+        ("zeros_like with order= and shape=", lambda: np.zeros_like(u, order="F", shape=3)),
+        ("ones_like with 3 positional arguments", lambda: np.ones_like(u, int, "F")),
+        ("full_like with subok=", lambda: np.full_like(u, 2, subok=False)),
+        ("round with out=", lambda: np.round(u, out=u)),
+        ("clip with 4 positional arguments", lambda: np.clip(u, 0, 1, u)),
+        ("stack with casting=", lambda: np.stack([u, u], casting="no")),
+        ("sum with where=", lambda: np.sum(u, where=u > 0)),
+        ("max with initial=", lambda: np.max(u, initial=0)),
+        ("var with correction=", lambda: np.var(u, correction=1)),
+        ("copy with order=", lambda: np.copy(u, order="F")),
+        ("add.reduce with initial=", lambda: np.add.reduce(u, initial=1)),
+        ("trace with axis1=", lambda: np.trace(u, axis1=0)),
+        ("fill_diagonal with wrap=", lambda: np.fill_diagonal(u, 0, wrap=True)),
+    ]:
+        with pytest.raises(TypeError, match=f"^numpy.{text} is not supported"):
+            call()
+    with pytest.raises(ValueError, match="both or neither"):
+        np.where(u > 0, u)
+
+
+@pytest.mark.ranks(2)
+def test_arguments_go_by_numpys_names():
+    u = mb.ones(mb.slab((4, 3, 2)), np.complex64)
+    assert (np.sum(a=u), np.real(val=u).dtype, np.iscomplexobj(x=u)) == (24, np.float32, True)
+    assert (np.size(u, -2), np.size(u, (0, 2)), np.result_type(u, 1.0)) == (3, 8, np.complex64)
+
+
+@every_backend
+@pytest.mark.ranks(1, 3)
+def test_tolerances_broadcast_against_the_whole_shape():
+    a, b, tolerance = sample((3, 5)), sample((3, 5), seed=1), np.array([[0.0], [1], [9]])
+    same(np.isclose(spread(a), b, atol=tolerance), np.isclose(a, b, atol=tolerance))
+    same(np.isclose(a, b, rtol=spread(tolerance)), np.isclose(a, b, rtol=tolerance))
+    assert np.allclose(spread(a), a + tolerance / 2, atol=tolerance)

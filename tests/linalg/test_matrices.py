@@ -63,7 +63,7 @@ def test_extra_memory_stays_within_two_blocks(axes):
 
 @pytest.mark.backends("cpu")
 @every_count
-def test_a_sparse_block():
+def test_a_sparse_block(folder):
     rng = np.random.default_rng(16)
     a = sample((7, 5)) * (sample((7, 5), seed=1) > 0.5)
     for axis in (0, 1):
@@ -83,6 +83,7 @@ def test_a_sparse_block():
         lambda: s[0],
         lambda: mb.fft.fftn(s),
         lambda: s @ s.T,
+        lambda: mb.save(folder / "s.h5", {"s": s}),
     ):
         with refused(TypeError, "sparse"):
             use()
@@ -139,6 +140,17 @@ def test_bad_arguments():
         (TypeError, "cannot be written", lambda: np.matmul(u, 1j * np.eye(3), out=u)),
         (ValueError, r"\(m, d\)", lambda: mb.linalg.pairwise_distances(u, u.T)),
         (ValueError, "1- or 2-d", lambda: np.diag(u[None])),
+        (np.exceptions.AxisError, "out of bounds", lambda: np.linalg.norm(u, 2, (0, 3))),
+        (TypeError, "stack of matrices", lambda: np.linalg.norm(u[None], 2, (1, 2))),
     ]:
         with refused(kind, match):
             call()
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.ranks(2)
+def test_a_read_only_diagonal_is_refused_also_where_none_of_it_lies():
+    u = mb.ones(mb.slab((4, 2)))
+    u.local.flags.writeable = False
+    with refused(ValueError, "read-only"):
+        np.fill_diagonal(u, 0)
