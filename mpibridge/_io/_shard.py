@@ -32,6 +32,8 @@ BALANCED = 1.1
 class Shard:
     """This rank's share of the rows of some files. Made by `shard`.
 
+    Its methods are collective, and its attributes are not.
+
     Attributes
     ----------
     policy : {"file", "data", "off"}
@@ -66,7 +68,18 @@ class Shard:
         return block
 
     def load(self, *, device: str | None = None) -> Any:
-        """All rows, in the files' order: a `DistArray`, or under "off" a plain one. Collective."""
+        """All rows, in the files' order. Collective.
+
+        Parameters
+        ----------
+        device : {"cpu", "gpu", "auto"}, optional
+            By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
+
+        Returns
+        -------
+        DistArray
+            Or a plain array, under the policy ``"off"``.
+        """
         with self._layout._group.agreeing("load of a shard") as notes:
             block = self._read(*self._layout._box[0], device)
             notes["device"] = _device.of(block)
@@ -76,6 +89,13 @@ class Shard:
         """This rank's rows as plain arrays of `size` rows, read one at a time. Collective.
 
         Every rank gets the same number of batches. So the last ones may be short, or empty.
+        Taking each is collective too.
+
+        Parameters
+        ----------
+        size : int
+        device : {"cpu", "gpu", "auto"}, optional
+            By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
         """
         group, partition = self._layout._group, self._layout._partition
         with group.agreeing("batches") as notes:

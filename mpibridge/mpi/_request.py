@@ -19,7 +19,7 @@ class Request:
     """What `Isend` and `Irecv` give. It keeps its buffer alive until the message is complete.
 
     It is no `mpi4py.MPI.Request`, because mpi4py's ``Waitall`` would accept that and leave a
-    staged receive unfinished.
+    staged receive unfinished. None of its methods is collective.
     """
 
     __slots__ = ("_buffer", "_request")
