@@ -20,7 +20,7 @@ from .._runtime._cores import cores_per_rank
 from ._timing import finished, medians
 
 TURNS = 5
-"""With five times each, the ranges of two equally fast candidates overlap in 99 runs of 100."""
+"""Of two equally fast candidates, `report` then finds one to be ahead in under 5 runs of 100."""
 
 WRONG = "WRONG RESULT"
 _ENGINES, _DEVICES = _settings.CHOICES["FFT_ENGINE"], ("cpu", "gpu")
@@ -188,7 +188,8 @@ def report(outcomes: Outcomes, shape: Shape, dtype: np.dtype[Any]) -> Iterator[s
     yield from (f"    {line}" for line in best.code(shape, dtype))
     yield "\nOr, for a script that names no device and no engine:\n"
     yield f"    export MPIBRIDGE_DEVICE={best.device} MPIBRIDGE_FFT_ENGINE={best.engine}"
-    if close := [str(c) for c in others if min(timed[c]) <= max(timed[best])]:
+    usual = sorted(timed[best])[-2:][0]  # One disturbed turn should not hide a clear lead.
+    if close := [str(c) for c in others if min(timed[c]) <= usual]:
         yield f"\nIts lead is within noise, so these may do as well: {'; '.join(close)}."
     elif others:
         ratio = median(timed[others[0]]) / median(timed[best])

@@ -154,14 +154,14 @@ def test_bad_input(words, message, capsys):
 @pytest.mark.parametrize(
     ("times", "verdict"),
     [
-        ([0.5, 4, 5], "within noise, so these may do as well: native, cpu, slab on axis 0."),
+        ([1.5, 4, 5], "within noise, so these may do as well: native, cpu, slab on axis 0."),
         ([3.5, 4, 5], "The next takes 2.00 times as long."),
     ],
 )
 def test_the_advice(times, verdict):
     outcomes = {
         _bench.Candidate("native", "cpu"): times,
-        _bench.Candidate("julia", "gpu", grid=(3, 2)): [1, 2, 3],
+        _bench.Candidate("julia", "gpu", grid=(3, 2)): [1, 2, 30],
     }
     text = "\n".join(_bench.report(outcomes, (8, 6), np.dtype("c8")))
     assert "layout = mb.pencil((8, 6), grid=(3, 2))" in text
