@@ -7,12 +7,36 @@ from typing import Any
 
 from .. import _boxes, _device, _exchange
 from .._array import DistArray
-from .._boxes import Partition
+from .._boxes import Partition, Shape
+from .._device import Array
 from ..julia import _crossing
 from ..julia._calls import together
-from ..julia._session import bridge, check_thread
+from ..julia._session import bridge, check_thread, julia_errors
 from ._kinds import orthogonalize
 from ._transform import Transform
+
+_ALIGNMENT = 16
+"""Bytes. FFTW insists on the alignment that it has planned for."""
+
+
+def stages(physical: Shape, spectral: Shape, grid: Shape, order: list[int]) -> list[Partition]:
+    """Where PencilFFTs has the array, from the input of a forward transform to its output.
+
+    It transforms the axes from the last of `order` to the first. Before it comes to a split one,
+    it moves that split on by one axis.
+    """
+    used = order[: len(grid) + 1]
+    partitions = [Partition.even(physical, grid, used[:-1])]
+    for whole in reversed(used):
+        partitions.append(Partition.even(spectral, grid, [axis for axis in used if axis != whole]))
+    # The last rank's part of every axis is the longest.
+    largest = max(math.prod(_boxes.extent(p.box(p.ranks - 1))) for p in partitions)
+    if largest >= 2**31:
+        raise ValueError(
+            f"PencilFFTs counts in 32 bits, and a block would have {largest} elements. "
+            "Use more ranks, or engine='native'."
+        )
+    return partitions
 
 
 class Engine:
@@ -23,96 +47,109 @@ class Engine:
     """
 
     def __init__(self, transform: Transform) -> None:
-        self.transform = transform
-        given, group = transform.physical._partition, transform.physical._group
-        if len(given.shape) == 1:
-            raise ValueError("PencilFFTs cannot transform a 1-D array. Use engine='native'.")
-        self._bridge = bridge()
-        self._device = _crossing.device_in_julia(transform.device, group)
+        self._transform, self._group = transform, transform.physical._group
+        given = transform.physical._partition
         ndim = len(given.shape)
-        halved = transform.halved
-        self._order = order = sorted(range(ndim), key=lambda axis: axis == halved)
-        dims = len(given.grid)
-        self._grid = given.grid if dims < ndim and None not in given.axes else (group.size,)
-        dims = len(self._grid)
-        self._partitions = (
-            Partition.even(given.shape, self._grid, order[:dims]),
-            Partition.even(transform.spectral.shape, self._grid, order[1 : dims + 1]),
-        )
-        largest = max(math.prod(_boxes.extent(p.box(group.size - 1))) for p in self._partitions)
-        if largest >= 2**31:
-            raise ValueError(
-                f"PencilFFTs counts in 32 bits, and a block would have {largest} elements. "
-                "Use more ranks, or engine='native'."
-            )
+        if ndim == 1:
+            raise ValueError("PencilFFTs cannot transform a 1-D array. Use engine='native'.")
+        self._order = sorted(range(ndim), key=lambda axis: axis == transform.halved)
+        usable = len(given.grid) < ndim and None not in given.axes
+        self._grid = given.grid if usable else (self._group.size,)
+        first, *_, last = stages(given.shape, transform.spectral.shape, self._grid, self._order)
+        self._ends = {True: (first, last), False: (last, first)}
+        self._bridge = bridge()
+        self._device = _crossing.device_in_julia(transform.device, self._group)
         self._plan: Any = None
 
     def prepare(self, forward: bool) -> None:
-        """There is nothing that one rank can plan alone."""
+        """Plan both directions, if the process grid is there: only making that communicates."""
+        if self._plan is None and _crossing.has_grid(self._group, self._grid, reverse=True):
+            with julia_errors():
+                self._make_plan()
 
     def connect(self) -> None:
-        """Make the plan, unless that is done. Collective."""
-        transform, group = self.transform, self.transform.physical._group
-        with together(group, "planning with PencilFFTs"):
-            grid = _crossing.grid_of(group, self._grid, reverse=True)
-            if self._plan is None:
-                shape = tuple(transform.physical.shape[axis] for axis in self._order)
-                kinds = ",".join(transform.kind_of(axis) for axis in self._order)
-                gpu = _crossing.gpu_of(_device.namespace(self._device).empty(0))
-                self._plan = self._bridge.plan(
-                    grid, shape, kinds, transform.dtype.name, transform.effort, gpu
-                )
+        """Make the process grid and the plan, unless that is done. Collective.
+
+        It goes by the grid, which all ranks have or lack alike. Their caches of engines can differ.
+        """
+        if not _crossing.has_grid(self._group, self._grid, reverse=True):
+            with together(self._group, "planning with PencilFFTs"):
+                self._make_plan()
+
+    def _make_plan(self) -> None:
+        transform = self._transform
+        grid = _crossing.grid_of(self._group, self._grid, reverse=True)
+        shape = tuple(transform.physical.shape[axis] for axis in self._order)
+        kinds = ",".join(transform.kind_of(axis) for axis in self._order)
+        gpu = _crossing.gpu_of(_device.namespace(self._device).empty(0))
+        self._plan = bridge().plan(grid, shape, kinds, transform.dtype.name, transform.effort, gpu)
 
     def run(self, forward: bool, u: DistArray, out: DistArray | None) -> DistArray:
-        """Transform checked arguments. Collective."""
-        transform, order, group = self.transform, self._order, u.layout._group
+        """Transform checked arguments, in a prepared direction. Collective."""
         check_thread()
         # A wait inside Julia is out of our sight, so we make sure that every rank is coming.
-        with group.agreeing("a transform with PencilFFTs"):
-            pass
-        layout, dtype = transform.result(forward)
-        start, end = self._partitions if forward else self._partitions[::-1]
-        xp = _device.namespace(self._device)
-        source = _device.put(u.local, self._device)
-        if not start.same_boxes(u.layout._partition):
-            source = _exchange.moved(source, u.layout._partition, start, group)
-        weighed = transform.trigs(forward) if transform.orthogonal else {}
-        source = source.astype(transform.result(not forward)[1], copy=bool(weighed))
-        orthogonalize(source, weighed, False, [a for a, _ in start.box(group.rank)], start.shape)
-        source = _crossing.plain(source.transpose(order), self._device, 16)  # As FFTW has planned.
-        arrives = end.same_boxes(layout._partition)
-        target = (
-            None
-            if out is None or not arrives or out.device != self._device
-            else out.local.transpose(order)
-        )
-        direct = (
-            target is not None
-            and target.flags.c_contiguous
-            and _device.address(target) % 16 == 0
-            and not xp.may_share_memory(source, target)
-        )
-        if not direct:
-            sizes = _boxes.extent(end.box(group.rank))
-            target = xp.empty(tuple(sizes[axis] for axis in order), dtype)
-        assert target is not None
-        _device.settle(source)
-        addresses = [_device.address(block) for block in (source, target)]
-        with together(group, "a transform with PencilFFTs"):
-            self._bridge.execute(self._plan, forward, *(addresses if forward else addresses[::-1]))
-        if transform.scale(forward) != 1:
-            values = target.reshape(-1).view(target.real.dtype)
-            values *= transform.scale(forward)
-        block = target.transpose([order.index(axis) for axis in range(len(order))])
-        orthogonalize(block, weighed, True, [a for a, _ in end.box(group.rank)], end.shape)
-        if direct and out is not None:
+        with self._group.agreeing("a transform with PencilFFTs"):
+            self.prepare(forward)  # Another engine may have made the grid since.
+        source = self._source(forward, u)
+        target = None if out is None else self._target_in(out, forward, source)
+        if out is not None and target is not None:
+            self._execute(forward, source, target)
             return out
-        block = (
-            xp.ascontiguousarray(block)
-            if arrives
-            else _exchange.moved(block, end, layout._partition, group)
+        sizes = _boxes.extent(self._ends[forward][1].box(self._group.rank))
+        dtype = self._transform.result(forward)[1]
+        target = _device.xp_of(source).empty(tuple(sizes[axis] for axis in self._order), dtype)
+        return self._deliver(forward, self._execute(forward, source, target), out)
+
+    def _source(self, forward: bool, u: DistArray) -> Array:
+        """`u` as PencilFFTs takes it: on its partition, with the axes in its order."""
+        transform, start = self._transform, self._ends[forward][0]
+        block = _device.put(u.local, self._device)
+        if not start.same_boxes(u.layout._partition):
+            block = _exchange.moved(block, u.layout._partition, start, self._group)
+        weighs = transform.orthogonal and bool(transform.trigs(forward))
+        block = block.astype(transform.result(not forward)[1], copy=weighs)
+        self._weigh(forward, block, output=False)
+        return _crossing.plain(block.transpose(self._order), self._device, _ALIGNMENT)
+
+    def _target_in(self, out: DistArray, forward: bool, source: Array) -> Array | None:
+        """The block of `out` in PencilFFTs' order, if it can write straight into that."""
+        target = out.local.transpose(self._order)
+        fits = (
+            self._ends[forward][1].same_boxes(out.layout._partition)
+            and out.device == self._device
+            and target.flags.c_contiguous
+            and _device.address(target) % _ALIGNMENT == 0
+            and not out.xp.may_share_memory(source, target)
         )
-        block = _device.put(block, transform.device)
+        return target if fits else None
+
+    def _execute(self, forward: bool, source: Array, target: Array) -> Array:
+        """Transform and scale. Give `target`, with its axes back in our order."""
+        _device.settle(source)
+        physical, spectral = map(_device.address, (source, target) if forward else (target, source))
+        with together(self._group, "a transform with PencilFFTs"):
+            self._bridge.execute(self._plan, forward, physical, spectral)
+        if (scale := self._transform.scale(forward)) != 1:
+            values = target.reshape(-1).view(target.real.dtype)
+            values *= scale
+        block = target.transpose([self._order.index(axis) for axis in range(target.ndim)])
+        self._weigh(forward, block, output=True)
+        return block
+
+    def _weigh(self, forward: bool, block: Array, output: bool) -> None:
+        if self._transform.orthogonal:
+            partition = self._ends[forward][output]
+            starts = [start for start, _ in partition.box(self._group.rank)]
+            orthogonalize(block, self._transform.trigs(forward), output, starts, partition.shape)
+
+    def _deliver(self, forward: bool, block: Array, out: DistArray | None) -> DistArray:
+        """Bring PencilFFTs' result onto the transform's own layout and device."""
+        end, layout = self._ends[forward][1], self._transform.result(forward)[0]
+        if end.same_boxes(layout._partition):
+            block = _device.xp_of(block).ascontiguousarray(block)
+        else:
+            block = _exchange.moved(block, end, layout._partition, self._group)
+        block = _device.put(block, self._transform.device)
         if out is None:
             return DistArray._wrap(block, layout)
         out.local[...] = block

@@ -32,6 +32,11 @@ def grid_of(group: _runtime.Group, grid: Shape, *, reverse: bool = False) -> Any
     return known[grid, reverse]
 
 
+def has_grid(group: _runtime.Group, grid: Shape, *, reverse: bool = False) -> bool:
+    """Whether `grid_of` has made this one. All ranks of `group` get the same answer."""
+    return (grid, reverse) in _grids.get(group, ())
+
+
 def device_in_julia(device: str, group: _runtime.Group) -> str:
     """Where Julia works on blocks of `device`. PencilArrays gives MPI what it has, unstaged."""
     if device == "cpu" or (group.direct and bridge().load_cuda()):

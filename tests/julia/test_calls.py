@@ -9,7 +9,9 @@ import scipy.fft
 from support import draw_layout, every_backend, refused, same, sample, spread, world
 
 import mpibridge as mb
+from mpibridge import _runtime
 from mpibridge._cli import _harness
+from mpibridge.fft._functions import CACHED_PLANS
 from mpibridge.julia import call
 
 include = functools.cache(mb.julia.include)
@@ -64,6 +66,16 @@ def test_a_split_communicator():
     a = sample((4, 6, 5))
     same(mb.fft.rfftn(spread(a, mb.slab(a.shape, comm=half)), engine="julia"), np.fft.rfftn(a))
     half.Free()
+
+
+@pytest.mark.ranks(2)
+def test_ranks_may_differ_in_the_plans_that_they_have_cached():
+    a = sample((4, 6, 5))
+    for _ in range(2):
+        same(mb.fft.rfftn(spread(a), engine="julia"), np.fft.rfftn(a))
+        if world().rank == 0:  # Transforms of its own push the shared plan out of its cache.
+            for n in range(2, 3 + CACHED_PLANS):
+                mb.fft.rfftn(mb.ones(mb.slab((n, 2), comm=_runtime.mpi().COMM_SELF)))
 
 
 @pytest.mark.ranks(3)
