@@ -53,6 +53,14 @@ def relative(box: Box, block: Box) -> Box:
     return tuple((a - origin, b - origin) for (a, b), (origin, _) in zip(box, block, strict=True))
 
 
+def carried(box: Box, old: Box, new: Box) -> Box:
+    """Where `box` goes when the box `old` around it is moved onto `new`."""
+    return tuple(
+        (a - start + corner, b - start + corner)
+        for (a, b), (start, _), (corner, _) in zip(box, old, new, strict=True)
+    )
+
+
 def is_contiguous(box: Box, shape: Shape) -> bool:
     """Whether `box` is one run of memory in a C-ordered array of `shape`."""
     sizes = extent(box)
@@ -136,6 +144,15 @@ class Partition:
     def split(self) -> frozenset[int]:
         """The axes that are split, even if only into one part."""
         return frozenset(axis for axis in self.axes if axis is not None)
+
+    @cached_property
+    def largest(self) -> Shape:
+        """The shape of the largest block."""
+        shape = list(self.shape)
+        for axis, edges in zip(self.axes, self.edges, strict=True):
+            if axis is not None:
+                shape[axis] = max(b - a for a, b in itertools.pairwise(edges))
+        return tuple(shape)
 
     def position(self, rank: int) -> Shape:
         """Where `rank` lies in the grid."""

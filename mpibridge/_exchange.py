@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -50,6 +51,40 @@ def plan(source: Partition, target: Partition, rank: int) -> Move:
     both = _boxes.intersect(old, new)
     kept = ((_boxes.relative(both, old), _boxes.relative(both, new)),) if both else ()
     return Move(tuple(overlaps(old, target)), tuple(overlaps(new, source)), kept)
+
+
+def plan_rounds(
+    source: Partition, target: Partition, rank: int, axis: int, count: int
+) -> list[tuple[Box, Move]]:
+    """The messages of a move in `count` rounds, each with the slice of the block that it sends.
+
+    Every rank cuts its block evenly along `axis`. What stays on the rank is in no round.
+    """
+    move, old = plan(source, target, rank), _boxes.whole(_boxes.extent(source.box(rank)))
+    if count == 1:
+        return [(old, move._replace(kept=()))]
+
+    def cut(box: Box, start: int, stop: int) -> list[Box]:
+        edges = [start + edge for edge in _boxes.even_edges(stop - start, count)]
+        return [
+            (*box[:axis], (max(a, box[axis][0]), min(b, box[axis][1])), *box[axis + 1 :])
+            for a, b in itertools.pairwise(edges)
+        ]
+
+    corner = target.box(rank)[axis][0]
+    sends = [(peer, cut(box, *old[axis])) for peer, box in move.sends]
+    receives = [
+        (peer, cut(box, *(end - corner for end in source.box(peer)[axis])))
+        for peer, box in move.receives
+    ]
+
+    def of_round(messages: list[tuple[int, list[Box]]], i: int) -> tuple[tuple[int, Box], ...]:
+        return tuple((peer, b[i]) for peer, b in messages if b[i][axis][0] < b[i][axis][1])
+
+    return [
+        (region, Move(of_round(sends, i), of_round(receives, i), ()))
+        for i, region in enumerate(cut(old, *old[axis]))
+    ]
 
 
 class Transfer:
@@ -126,7 +161,7 @@ class Transfer:
 def _messages(buffer: Array, limit: int) -> list[Array]:
     if not buffer.size:
         return [_NOTHING]
-    data = buffer.reshape(-1).view(np.uint8)
+    data = _device.as_bytes(buffer)
     return [data[start : start + limit] for start in range(0, data.size, limit)]
 
 
@@ -148,7 +183,7 @@ class Bound:
         add: bool = False,
         snapshot: bool = False,
     ) -> None:
-        xp = _device.namespace(_device.of(target) or "cpu")
+        xp = _device.xp_of(target)
         ranks, self._add = ranks or range(group.size), add
         self._pack: list[tuple[Array, Array]] = []
         self._unpack: list[tuple[Array, Array]] = []
@@ -211,7 +246,7 @@ def moved(
     ranks: Sequence[int] | None = None,
 ) -> Array:
     """This rank's block under `target`, in new memory. Beyond the source's shape it is zero."""
-    xp = _device.namespace(_device.of(block) or "cpu")
+    xp = _device.xp_of(block)
     rank = ranks.index(group.rank) if ranks else group.rank
     allocate = xp.empty if source.shape == target.shape else xp.zeros
     result = allocate(_boxes.extent(target.box(rank)), block.dtype)
@@ -223,5 +258,5 @@ def allgather(block: Array, group: _runtime.Group) -> Array:
     """Every rank's small `block`, stacked, in O(log ranks) messages."""
     mine = np.ascontiguousarray(_device.put(block, "cpu"))
     stack = np.empty((group.size, *block.shape), block.dtype)
-    _runtime.wait([group.comm.Iallgather(*(a.reshape(-1).view(np.uint8) for a in (mine, stack)))])
+    _runtime.wait([group.comm.Iallgather(*map(_device.as_bytes, (mine, stack)))])
     return _device.put(stack, _device.of(block) or "cpu")

@@ -1,5 +1,7 @@
 import functools
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,11 @@ pytest.register_assert_rewrite("support")
 
 
 def pytest_configure(config):
+    # Plans are cached for this run alone. Its ranks inherit the folder.
+    if "mpibridge-tests-" not in os.environ.get("XDG_CACHE_HOME", ""):
+        folder = tempfile.TemporaryDirectory(prefix="mpibridge-tests-")
+        os.environ["XDG_CACHE_HOME"] = folder.name
+        config.add_cleanup(folder.cleanup)
     if config.getoption("mpibridge_device") != "gpu":
         sys.path.insert(0, str(Path(__file__).parent / "standin"))
 

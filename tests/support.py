@@ -1,6 +1,7 @@
 """What the tests share. Arrays go to the default device, so one suite serves every device."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import mpibridge as mb
 from mpibridge import _device, _runtime, _settings
 from mpibridge._launcher import _mpiexec
+from mpibridge.fft import _fftw, _route, _schedule, _tiles, _tuning
 
 ROOT = Path(__file__).parent.parent
 every_backend = pytest.mark.usefixtures("backend")
@@ -70,6 +72,24 @@ def draw_layout(rng, shape):
 
 def draw_shape(rng, least_ndim=1):
     return tuple(int(n) for n in rng.integers(1, 9, rng.integers(least_ndim, 5)))
+
+
+def treat_as_large(monkeypatch):
+    """Give small blocks the rounds, split stages and tiles of large ones, by any method."""
+    rng = np.random.default_rng(world().rank)
+
+    def drawn(tiling):
+        direct, swap = rng.integers(2, size=2).tolist()
+        size = int(rng.choice([200, 2000]))
+        if tiling.source.dtype != tiling.sink.dtype and tiling.work.fourier[1:] and rng.integers(2):
+            return [_fftw.Method(size, swap=swap, paired=True)]
+        return [_fftw.Method(size, direct and (tiling.reads or tiling.writes), swap)]
+
+    monkeypatch.setattr(_tuning, "methods", functools.cache(drawn))
+    monkeypatch.setattr(_tiles, "RUN_BYTES", 32)
+    monkeypatch.setattr(_route, "PLANE_BYTES", (400, 400))
+    monkeypatch.setattr(_schedule, "ROUND_BYTES", 100)
+    monkeypatch.setattr(_schedule, "SEND_SHARE", 0.3)
 
 
 def same(got, expected, tolerance=None):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .. import _settings
+from .. import _runtime, _settings
 from .._boxes import Shape
 from .._layout import integers
 from ._kinds import KINDS
@@ -46,3 +47,24 @@ def check_norm(norm: str | None) -> str:
 
 def check_engine(engine: str | None) -> str:
     return _settings.choice("FFT_ENGINE", "engine", engine)
+
+
+def check_workers(workers: Any, engine: str) -> int:
+    """The number of threads. As in SciPy, -1 means all cores; here, all that are this rank's."""
+    if workers is None:
+        return 1
+    try:
+        count = operator.index(workers)
+    except TypeError:
+        raise TypeError(f"workers is {workers!r}. Give a whole number of threads.") from None
+    share = max(1, int(_runtime.cores_per_rank()))
+    if count == 0 or count < -share:
+        raise ValueError(
+            f"workers is {count}. Give a positive number, or count back from this rank's "
+            f"{share} cores with -1 to {-share}."
+        )
+    if engine == "julia" and count != 1:
+        raise ValueError(
+            f"workers is {count}, but PencilFFTs runs one thread. Use engine='native'."
+        )
+    return count if count > 0 else share + 1 + count

@@ -11,7 +11,7 @@ from .. import _boxes, _device
 from .._device import Array
 from ._kinds import orthogonalize
 from ._sides import Side
-from ._transform import Work
+from ._transform import Call, View, Work
 
 
 class Kernel:
@@ -61,7 +61,12 @@ class Kernel:
         memory = self._xp.empty(tuple(side.shape[axis] for axis in self._order), side.dtype)
         return memory.transpose([self._order.index(axis) for axis in range(memory.ndim)])
 
-    def __call__(self, sources: Sequence[Array], sinks: Sequence[Array]) -> None:
+    def calls(self, round: int, view: View) -> list[Call]:
+        """On a GPU a stage has only one round."""
+        sides = (self._source, self._sink)
+        return [(self._run, tuple([view(p, side.dtype) for p in side.pieces] for side in sides))]
+
+    def _run(self, sources: Sequence[Array], sinks: Sequence[Array]) -> None:
         source, sink, scale = self._source, self._sink, self._work.scale
         # The complex-to-real transform overwrites its input, so that always gets a copy.
         collected = (

@@ -1,152 +1,213 @@
-"""One stage on the CPU: FFTW, on one cache-sized tile of the block at a time.
-
-A tile is collected from the incoming pieces into scratch memory, transformed there, and dealt out
-to the outgoing pieces. So the block passes through main memory once per stage, and packing and
-unpacking cost no pass of their own. It also pays to copy where FFTW could reach a piece itself,
-because a plain copy streams through memory and FFTW's accesses do not.
-"""
+"""The FFTW plans that transform one tile, an axis at a time, in scratch memory."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .. import _boxes
-from .._boxes import Box, Shape
+from .._boxes import Shape
+from . import _paired, _pyfftw
 from ._kinds import orthogonalize
-from ._sides import Side
-from ._transform import Work
+from ._modes import clear
+from ._transform import Call, Work, perform
 
-Action = Callable[[], None]
+EFFORTS = {
+    "estimate": ("FFTW_ESTIMATE", None),
+    "measure": ("FFTW_MEASURE", 2.0),
+    "keen": ("FFTW_PATIENT", 0.5),
+    "patient": ("FFTW_PATIENT", None),
+    "exhaustive": ("FFTW_EXHAUSTIVE", None),
+}
+"""FFTW's flag, and its seconds for one plan: a length with a large factor would take minutes."""
 
-TILE_BYTES = 2**17
-"""Small planes are batched up to this size, or Python's overhead would outweigh the transforms."""
-
-RUN_BYTES = 256
-"""The shortest run of memory worth fetching: a few cache lines."""
-
-
-def _scratch(shape: Shape, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """An aligned array, and all of its memory as real numbers."""
-    import pyfftw
-
-    # Down a column, rows a power of two apart would compete for the same few sets of the cache.
-    crowded = dtype.kind == "c" and shape[-1] * dtype.itemsize % 256 == 0
-    width = shape[-1] + crowded * 64 // dtype.itemsize
-    memory = pyfftw.empty_aligned((*shape[:-1], width), dtype, n=64)
-    return memory[..., : shape[-1]], memory.reshape(-1).view(memory.real.dtype)
+SHIFT = 2**11 + 64
+"""A load is held up by a store to the same place in another page, so blocks lie this far apart."""
 
 
-def _plan(
-    source: NDArray[Any], target: NDArray[Any], axes: Shape, direction: Any, effort: str
-) -> Action:
-    import pyfftw
+class Tile(NamedTuple):
+    """A tile on one side of a stage."""
 
-    flags = ["FFTW_" + effort.upper(), "FFTW_DESTROY_INPUT"]
-    return pyfftw.FFTW(source, target, axes, direction, flags).execute  # type: ignore[no-any-return]
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    @property
+    def padded(self) -> Shape:
+        # Down a column, rows a power of two apart would compete for the same few sets of the cache.
+        crowded = self.dtype.kind == "c" and self.shape[-1] * self.dtype.itemsize % 256 == 0
+        return (*self.shape[:-1], self.shape[-1] + crowded * 64 // self.dtype.itemsize)
+
+    @property
+    def bytes(self) -> int:
+        return -(-math.prod(self.padded) * self.dtype.itemsize // 64) * 64
+
+    def within(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
+        return np.ndarray(self.padded, self.dtype, memory)[..., : self.shape[-1]]
 
 
-def _fourier(first: NDArray[Any], second: NDArray[Any], work: Work) -> list[Action]:
-    direction = "FFTW_FORWARD" if work.forward else "FFTW_BACKWARD"
-    if not work.runs:
-        return [_plan(first, second, work.fourier, direction, work.effort)] if work.fourier else []
-    # One axis at a time, each only on the modes that the axes before it have kept.
-    *others, last = work.fourier
-    modes = second if work.forward else first
-    actions, done = [_plan(first, second, (last,), direction, work.effort)], [last]
-    for axis in reversed(others):
+class Method(NamedTuple):
+    """A way to compute a stage. Which is fastest depends on the machine."""
+
+    tile_bytes: int
+    direct: bool = False
+    """FFTW itself reads or writes a side that is one piece."""
+    swap: bool = False
+    """Each pass writes to the half of the scratch that it does not read."""
+    paired: bool = False
+    """Real lines go through the complex transform, in pairs. Not with `direct`."""
+    keen: bool = False
+    """FFTW searches more widely than ``effort="measure"`` would."""
+
+
+def _lines(source: Tile, sink: Tile, work: Work) -> Tile:
+    real, modes = (source, sink) if work.forward else (sink, source)
+    return Tile(_paired.shape(real.shape, work.fourier[-2:]), modes.dtype)
+
+
+def scratch_bytes(source: Tile, sink: Tile, work: Work, method: Method) -> int:
+    half = max(source.bytes, sink.bytes, _lines(source, sink, work).bytes if method.paired else 0)
+    return half * (2 if method.swap or source.dtype != sink.dtype else 1)
+
+
+def aligned(
+    shape: Shape, dtype: DTypeLike = np.uint8, allocate: Callable[..., Any] = np.empty
+) -> NDArray[Any]:
+    """An array that starts on a cache line, where NumPy's own start within one."""
+    memory = allocate(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
+
+
+def unowned(array: NDArray[Any]) -> NDArray[Any]:
+    """A view that does not keep the memory alive, so it may only be read while `array` lives."""
+    return np.asarray(SimpleNamespace(__array_interface__=array.__array_interface__))
+
+
+class Chain:
+    """The transforms of a stage, which take a tile from `first` to `last`.
+
+    A `reader` or a `writer` is a model of a tile in a block, which the first or the last pass then
+    reaches by itself, once `aim` has said which tile. Planning overwrites them.
+    """
+
+    def __init__(
+        self,
+        source: Tile,
+        sink: Tile,
+        work: Work,
+        memory: NDArray[np.uint8],
+        method: Method,
+        reader: NDArray[Any] | None = None,
+        writer: NDArray[Any] | None = None,
+    ) -> None:
+        self._work, self.calls = work, list[Call]()
+        self._aimed: list[tuple[Any, NDArray[Any] | None, NDArray[Any] | None]] = []
+        self.reads, self.writes = reader is not None, writer is not None
+        halves, tile = [memory, memory[scratch_bytes(source, sink, work, method) // 2 :]], source
+        self.first = here = source.within(memory)
+        # The halved axis is the first going forward, and the last coming back.
+        axes = work.fourier[::-1] if work.forward else work.fourier
+        if not work.forward:
+            self._trig(here)
+            for axis, runs in work.runs.items():
+                gap = slice(runs[0][1], runs[1][0] if runs[1:] else None)
+                self.calls.append((clear, (here[(slice(None),) * axis + (gap,)],)))
+        for number, axis in enumerate(axes):
+            if work.runs and axis != work.fourier[-1]:
+                self._pruned(here, axis)
+                continue
+            tile = sink if axis == work.fourier[-1] else tile
+            if method.paired and axis == work.fourier[-1]:
+                there = sink.within(halves[0])
+                self._in_pairs(here, _lines(source, sink, work).within(halves[1]), there)
+                here = there
+                continue
+            if writer is not None and number == len(axes) - 1:
+                self._scale(here)
+            if method.swap or tile.dtype != here.dtype:
+                halves.reverse()
+            there = tile.within(halves[0])
+            ends = (reader if number == 0 else None, writer if number == len(axes) - 1 else None)
+            self._pass(here, there, axis, *ends)
+            here = there
+        if work.forward:
+            self._trig(here)
+        self.last = here
+        if writer is None:
+            self._scale(here)
+
+    def _scale(self, scratch: NDArray[Any]) -> None:
+        if self._work.scale != 1:  # In the cache this costs no more than a multiplying copy.
+            values = scratch.view(scratch.real.dtype)
+            self.calls.append((np.multiply, (values, self._work.scale, values)))
+
+    def _plan(
+        self, a: NDArray[Any], b: NDArray[Any], axes: Shape, kind: Any = None, keep: bool = False
+    ) -> Any:
+        flag, seconds = EFFORTS[self._work.effort]
+        flags = [flag] + ["FFTW_DESTROY_INPUT"] * (not keep)
+        kind = kind or ("FFTW_FORWARD" if self._work.forward else "FFTW_BACKWARD")
+        plan = _pyfftw.core().FFTW(a, b, axes, kind, flags, planning_timelimit=seconds)
+        self.calls.append((plan.execute, ()))
+        return plan
+
+    def _pass(
+        self,
+        here: NDArray[Any],
+        there: NDArray[Any],
+        axis: int,
+        reader: NDArray[Any] | None,
+        writer: NDArray[Any] | None,
+    ) -> None:
+        a, b = here if reader is None else reader, there if writer is None else writer
+        plan = self._plan(a, b, (axis,), keep=reader is not None)
+        if reader is not None or writer is not None:
+            fixed = here if reader is None else None, there if writer is None else None
+            self._aimed.append((plan.update_arrays, *fixed))
+
+    def _in_pairs(self, here: NDArray[Any], lines: NDArray[Any], there: NDArray[Any]) -> None:
+        axes, forward = self._work.fourier[-2:], self._work.forward
+        real, modes = (here, there) if forward else (there, here)
+        before, after = _paired.around(real, lines, modes, axes, forward)
+        self.calls += before
+        self._plan(lines, lines, axes[-1:])
+        self.calls += after
+
+    def _pruned(self, modes: NDArray[Any], axis: int) -> None:
+        """A pass over only those modes of the later axes that are kept."""
+        work = self._work
+        later = work.fourier[work.fourier.index(axis) + 1 :]
         for box in itertools.product(
-            *(work.runs[a] if a in done else [(0, n)] for a, n in enumerate(modes.shape))
+            *(work.runs[a] if a in later else [(0, n)] for a, n in enumerate(modes.shape))
         ):
             part = modes[_boxes.slices(box)]
-            actions.append(_plan(part, part, (axis,), direction, work.effort))
-        done.append(axis)
-    if work.forward:
-        return actions
-    for axis, runs in work.runs.items():
-        gap = slice(runs[0][1], runs[1][0] if runs[1:] else None)
-        dropped = modes[(slice(None),) * axis + (gap,)].view(np.uint8)
-        actions.append(functools.partial(dropped.fill, 0))
-    return actions[::-1]
+            self._plan(part, part, (axis,))
 
+    def _trig(self, scratch: NDArray[Any]) -> None:
+        trigs = self._work.trigs
+        if not trigs:
+            return
+        if scratch.dtype.kind == "c":
+            scratch = scratch[..., None].view(scratch.real.dtype)
+        if self._work.orthogonal:
+            self.calls.append((orthogonalize, (scratch, trigs, False)))
+        self._plan(scratch, scratch, tuple(trigs), [trig.fftw for trig in trigs.values()])
+        if self._work.orthogonal:
+            self.calls.append((orthogonalize, (scratch, trigs, True)))
 
-def _trig(scratch: NDArray[Any], work: Work) -> list[Action]:
-    if not work.trigs:
-        return []
-    if scratch.dtype.kind == "c":
-        scratch = scratch[..., None].view(scratch.real.dtype)
-    kinds = [trig.fftw for trig in work.trigs.values()]
-    action = _plan(scratch, scratch, tuple(work.trigs), kinds, work.effort)
-    if not work.orthogonal:
-        return [action]
-    before, after = (
-        functools.partial(orthogonalize, scratch, work.trigs, end) for end in (False, True)
-    )
-    return [before, action, after]
-
-
-class Kernel:
-    """The transforms that turn one side of a stage into the other."""
-
-    def __init__(self, source: Side, sink: Side, work: Work) -> None:
-        axes, forward = (*work.fourier, *work.trigs), work.forward
-        uncut = set(axes) | source.cut_axes() | sink.cut_axes()
-        # The axes behind the last uncut one are joined, so that a tile can have any width there.
-        self._lead = lead = max(uncut) + 1
-
-        def joined(shape: Shape) -> Shape:
-            return shape if lead == len(shape) else (*shape[:lead], math.prod(shape[lead:]))
-
-        spectrum = sink if forward else source
-        shape, itemsize = joined(spectrum.shape), spectrum.dtype.itemsize
-        tile = _boxes.tile_shape(shape, TILE_BYTES // itemsize, uncut, RUN_BYTES // itemsize)
-
-        def scratch(side: Side) -> tuple[NDArray[Any], NDArray[Any]]:
-            sizes = tuple(side.shape[a] if a in uncut else n for a, n in enumerate(tile))
-            return _scratch(sizes, side.dtype)
-
-        first, memory = scratch(source)
-        second, self._values = (first, memory) if source.dtype == sink.dtype else scratch(sink)
-        fourier, trig = _fourier(first, second, work), _trig(second if forward else first, work)
-        self._actions = fourier + trig if forward else trig + fourier
-        memory[...] = self._values[...] = 0
-        self._scale = work.scale
-        self._collect = [first[_across(box[:lead], uncut)] for box in source.boxes]
-        self._deal = [second[_across(box[:lead], uncut)] for box in sink.boxes]
-        batch = set(range(len(tile))) - uncut
-        # For each tile: where it lies in a piece, and how much of the scratch it fills.
-        self._tiles = [
-            (_across(box, batch), ... if size == tile else _across(_boxes.whole(size), batch))
-            for box in _boxes.tiles(shape, tile)
-            for size in [_boxes.extent(box)]
+    def aim(self, source: NDArray[Any], sink: NDArray[Any]) -> list[Call] | None:
+        """What points it at these tiles; None if their dtype, strides or alignment do not fit."""
+        calls: list[Call] = [
+            (update, (source if a is None else a, sink if b is None else b))
+            for update, a, b in self._aimed
         ]
-
-    def __call__(self, sources: Sequence[NDArray[Any]], sinks: Sequence[NDArray[Any]]) -> None:
-        if self._lead < sinks[0].ndim:
-            sources, sinks = (
-                [piece.reshape(*piece.shape[: self._lead], -1) for piece in pieces]
-                for pieces in (sources, sinks)
-            )
-        collect = list(zip(self._collect, sources, strict=True))
-        deal = list(zip(self._deal, sinks, strict=True))
-        actions, values, scale = self._actions, self._values, self._scale
-        for where, filled in self._tiles:
-            for scratch, piece in collect:
-                scratch[filled] = piece[where]
-            for action in actions:
-                action()
-            if scale != 1:  # In the cache this costs no more than a multiplying copy.
-                values *= scale
-            for scratch, piece in deal:
-                piece[where] = scratch[filled]
-
-
-def _across(box: Box, axes: Collection[int]) -> tuple[slice, ...]:
-    """An index that selects `box` along `axes`, and everything along the others."""
-    return tuple(slice(*ends) if axis in axes else slice(None) for axis, ends in enumerate(box))
+        try:
+            perform(calls)
+        except ValueError:
+            return None
+        return calls

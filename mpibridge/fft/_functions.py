@@ -14,7 +14,7 @@ from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
 from .._layout import integers
 from . import _engines, _route
-from ._arguments import check_axes, check_engine, check_norm, check_points
+from ._arguments import check_axes, check_engine, check_norm, check_points, check_workers
 from ._transform import Engine, Transform, halved_axis
 
 CACHED_PLANS = 8
@@ -31,6 +31,7 @@ def fftn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     out: DistArray | None = None,
     engine: str | None = None,
@@ -48,6 +49,9 @@ def fftn(
     norm : {"backward", "ortho", "forward"}, optional
     overwrite_x : bool
         Whether `x` may be destroyed.
+    workers : int, optional
+        The most threads that each rank uses on the CPU; 1 by default. -1 takes the rank's share of
+        the node's cores.
     out : DistArray, optional
         An array with the layout, dtype and device of the result, to write into.
     engine : {"native", "julia"}, optional
@@ -65,7 +69,7 @@ def fftn(
     >>> complex(uh[0, 0]), uh.layout == mb.slab((4, 6), axis=1)
     ((24+0j), True)
     """
-    return transform("fftn", x, s, axes, norm, out, engine)
+    return transform("fftn", x, s, axes, norm, workers, out, engine)
 
 
 def ifftn(
@@ -74,12 +78,13 @@ def ifftn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     out: DistArray | None = None,
     engine: str | None = None,
 ) -> DistArray:
     """The inverse of `fftn`, with the same arguments. It moves the splits back. Collective."""
-    return transform("ifftn", x, s, axes, norm, out, engine)
+    return transform("ifftn", x, s, axes, norm, workers, out, engine)
 
 
 def rfftn(
@@ -88,12 +93,13 @@ def rfftn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     out: DistArray | None = None,
     engine: str | None = None,
 ) -> DistArray:
     """`fftn` of a real array, keeping ``n // 2 + 1`` modes of the last of `axes`. Collective."""
-    return transform("rfftn", x, s, axes, norm, out, engine)
+    return transform("rfftn", x, s, axes, norm, workers, out, engine)
 
 
 def irfftn(
@@ -102,6 +108,7 @@ def irfftn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     out: DistArray | None = None,
     engine: str | None = None,
@@ -111,7 +118,7 @@ def irfftn(
     The arguments are those of `fftn`, except that `s` is the shape of the result. Without it, the
     last of `axes` gets an even length, ``2 * (m - 1)``.
     """
-    return transform("irfftn", x, s, axes, norm, out, engine)
+    return transform("irfftn", x, s, axes, norm, workers, out, engine)
 
 
 def _shape_and_axes(name: str, shape: Shape, s: Integers, axes: Integers) -> tuple[Shape, Shape]:
@@ -161,6 +168,7 @@ def _transform_here(
     s: Integers,
     axes: Integers,
     norm: str | None,
+    workers: int | None,
     out: DistArray | None,
     engine: str | None,
     type: int = 2,
@@ -170,6 +178,7 @@ def _transform_here(
     with x._agreeing(f"mpibridge.fft.{name}") as notes:
         shape, axes = _shape_and_axes(name, x.shape, s, axes)
         dtype, norm, engine = _precision(name, x.dtype), check_norm(norm), check_engine(engine)
+        workers = check_workers(workers, engine)
         if type not in (1, 2, 3, 4):
             raise ValueError(f"type is {type!r}. Use 1, 2, 3 or 4.")
         kinds = ("fft" if "fft" in name else f"{name[-4:-1]}{int(type)}",) * len(axes)
@@ -187,7 +196,7 @@ def _transform_here(
         identity = (*partitions, _device.gpu_of(x.local))
         effort = "estimate" if math.prod(shape) < MEASURED_FROM else "measure"
         wanted = Transform(
-            physical, spectral, dtype, axes, kinds, norm, orthogonal, x.device, effort
+            physical, spectral, dtype, axes, kinds, norm, orthogonal, x.device, effort, workers
         )
         if out is not None:
             check_out(out, *wanted.result(forward), x.device)

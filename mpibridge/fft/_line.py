@@ -42,17 +42,8 @@ class _Factored:
         self._turned = given._with(Partition.even((columns, rows), grid, [0]))
         self._engines = []
         for axis, layout in enumerate((by_column, by_row)):
-            plain = Transform(
-                layout,
-                layout,
-                dtype,
-                (axis,),
-                ("fft",),
-                "backward",
-                False,
-                like.device,
-                like.effort,
-            )
+            plain = like._replace(physical=layout, spectral=layout, dtype=dtype, axes=(axis,))
+            plain = plain._replace(kinds=("fft",), norm="backward", orthogonal=False)
             self._engines.append(_pipeline.Engine(plain))
             self._engines[-1].prepare(forward=True)
         turns = _indices(by_column, 0, xp)[:, None] * _indices(by_column, 1, xp) / (rows * columns)

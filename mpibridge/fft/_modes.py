@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .. import _device, _exchange
+from .. import _boxes, _device, _exchange
 from .._array import DistArray
 from .._boxes import Box, Partition, Shape
+from .._device import Array
 from .._layout import Layout
 from ._transform import Band, Engine, Transform
 
@@ -49,12 +50,35 @@ def compact(partition: Partition, bands: dict[int, Band]) -> Partition:
     return Partition(shape, partition.grid, partition.axes, edges)
 
 
+def local_corners(
+    partition: Partition, bands: dict[int, Band], rank: int
+) -> tuple[list[tuple[Box, Box]], list[Box]]:
+    """The boxes of a rank's `compact` block with their places in its full one, and the gaps."""
+    small = compact(partition, bands)
+
+    def mine(boxes: Iterable[Box], of: Partition) -> list[Box]:
+        shared = (_boxes.intersect(box, of.box(rank)) for box in boxes)
+        return [_boxes.relative(box, of.box(rank)) for box in shared if box]
+
+    gaps: list[Box] = []
+    for axis, (low, high) in bands.items():
+        earlier = {other: band for other, band in bands.items() if other < axis}
+        gap = (low, partition.shape[axis] - high)
+        gaps += [(*b[:axis], gap, *b[axis + 1 :]) for b in corners(partition.shape, earlier)]
+    kept = (mine(corners(of.shape, bands), of) for of in (small, partition))
+    return list(zip(*kept, strict=True)), mine(gaps, partition)
+
+
+def clear(block: Array) -> None:
+    contiguous = isinstance(block, np.ndarray) and block.strides[-1] == block.itemsize
+    (block.view(np.uint8) if contiguous else block)[...] = 0  # NumPy is faster on bytes.
+
+
 def copy_modes(source: DistArray, target: DistArray, bands: dict[int, Band]) -> None:
     """Copy the bands between spectra of any lengths, and zero the rest. Collective."""
     group = source.layout._group
     if any(target.shape[axis] > sum(band) for axis, band in bands.items()):
-        block = target.local
-        (block.view(np.uint8) if block.flags.c_contiguous else block)[...] = 0  # Bytes are faster.
+        clear(target.local)
     for boxes in zip(corners(source.shape, bands), corners(target.shape, bands), strict=True):
         partitions, blocks = [], []
         for u, box in zip((source, target), boxes, strict=True):
@@ -72,7 +96,7 @@ def copy_modes(source: DistArray, target: DistArray, bands: dict[int, Band]) -> 
 
 
 class Dealiased:
-    """An engine that keeps only the `bands` of an `inner` one's spectrum, which is on `between`."""
+    """An engine that keeps only the `bands` of an `inner` one's full spectrum, on `between`."""
 
     def __init__(
         self, transform: Transform, bands: dict[int, Band], inner: Engine, between: Layout

@@ -2,90 +2,111 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
-from .. import _boxes, _device, _exchange
+from .. import _boxes, _device
 from .._array import DistArray
 from .._boxes import Shape
 from .._device import Array
-from . import _cufft, _fftw, _modes, _route, _sides
-from ._sides import BORROWED, INPUT, RESULT, Piece, Side
-from ._transform import Transform, Work
+from . import _cufft, _fftw, _modes, _program, _route, _schedule, _tuning
+from ._schedule import BORROWED, Step
+from ._sides import INPUT, RESULT, Side
+from ._tiles import Tiling
+from ._transform import Band, Call, Kernel, Transform, Work, perform
 
-Kernel = Callable[[Sequence[Array], Sequence[Array]], None]
+CACHED_PROGRAMS = 8
 
-
-class _Step(NamedTuple):
-    """A stage, and the move that follows it."""
-
-    kernel: Kernel | None
-    source: Side
-    sink: Side
-    leaving: Side
-    arrival: Side | None
+MOST_CALLS, BYTES_PER_CALL = 512, 2**16
+"""A program that is kept may have so many calls, and one more for so many bytes of its block."""
 
 
 class Engine:
-    """Both directions of one transform, with their work space. Making one does not communicate."""
+    """Both directions of one transform, with their work space. Making one does not communicate.
 
-    def __init__(self, transform: Transform) -> None:
-        self.transform = transform
-        physical, spectral, dtype, axes = transform[:4]
-        self._xp = _device.namespace(transform.device)
-        stages = _route.route(physical._partition, spectral._partition, axes, transform.halved)
-        dtypes = [dtype]
-        for stage in stages:
-            dtypes.append(transform.spectral_dtype if stage.real else dtypes[-1])
+    With `bands`, the other modes are neither transformed nor sent.
+    """
+
+    def __init__(self, transform: Transform, bands: dict[int, Band] | None = None) -> None:
+        self._transform, self._bands = transform, bands or {}
+        self._xp, self._on_cpu = _device.namespace(transform.device), transform.device == "cpu"
+        physical, spectral = transform.physical._partition, transform.spectral._partition
+        rank, kept = transform.physical._group.rank, _modes.compact(spectral, self._bands)
+        stages = _route.route(physical, kept, transform.axes, transform.halved)
+        if self._on_cpu:
+            stages = _route.in_planes(stages, transform.spectral_dtype.itemsize)
+        corners, self._gaps = _modes.local_corners(spectral, self._bands, rank)
+
+        def ends(forward: bool, home: str) -> Side:
+            """The caller's block that a direction gives."""
+            layout, dtype = transform.result(forward)
+            frame = _boxes.extent(layout._partition.box(rank))
+            shape = _boxes.extent(kept.box(rank)) if forward else frame
+            places = corners if forward else [(_boxes.whole(frame),) * 2]
+            return _schedule.end(home, Side(shape, dtype, []), frame, places)
+
         self._stages = {True: stages, False: [stage.reversed() for stage in reversed(stages)]}
-        rank = physical._group.rank
-        ahead, sizes = _sides.arrange(stages, dtypes, rank)
-        back, back_sizes = _sides.arrange(self._stages[False], dtypes[::-1], rank)
-        self._sides = {True: ahead, False: back}
-        memory = self._xp.empty(max(sum(sizes.values()), sum(back_sizes.values())), np.uint8)
-        self._work = {True: _carve(memory, sizes), False: _carve(memory, back_sizes)}
-        self._steps: dict[bool, list[_Step]] = {}
-        self._memory, self._idle = memory, None
+        self._steps: dict[bool, list[Step]] = {}
+        self._sizes: dict[bool, dict[str, int]] = {}
+        for forward, route in self._stages.items():
+            self._steps[forward], self._sizes[forward] = _schedule.schedule(
+                route, ends(not forward, INPUT), ends(forward, RESULT), rank, self._on_cpu
+            )
+        self._kernels: dict[bool, list[Kernel | None]] = {}
+        self._programs: dict[Hashable, list[Call]] = {}
+        self._memory, self._idle = self._xp.empty(0, np.uint8), None
+        if self._on_cpu:
+            self._tilings = {forward: self._local_work(forward) for forward in (True, False)}
+            tiled = [s for both in self._tilings.values() for s in both if isinstance(s, Tiling)]
+            size = max((s.scratch_bytes(m) for s in tiled for m in _tuning.methods(s)), default=0)
+            self._scratch = [_fftw.aligned((size,)) for _ in range(transform.workers)]
+            self._pool = ThreadPoolExecutor(transform.workers - 1) if self._scratch[1:] else None
 
     def prepare(self, forward: bool) -> None:
         """Plan the local transforms of one direction, unless that is done."""
-        if forward in self._steps:
+        if forward in self._kernels:
             return
-        sides, scale = self._sides[forward], self.transform.scale(forward)
-        arrivals = [source for source, _ in sides[1:]] + [None]
-        steps = []
-        for stage, (source, sink), arrival in zip(
-            self._stages[forward], sides, arrivals, strict=True
-        ):
-            source, leaving = source.joined(), sink
-            kernel: Kernel | None
-            if (
-                0 in source.shape + sink.shape
-                or not sink.pieces
-                or (not stage.axes and source == sink)
-            ):
-                kernel = None
-            elif stage.axes:
-                kernel, source, sink = self._kernel(stage.axes, source, sink, forward, scale)
-            else:
-                kernel = _Copy(source, sink)
-            scale = 1 if stage.axes else scale
-            steps.append(_Step(kernel, source, sink, leaving, arrival))
-        self._steps[forward] = steps
+        size = max(sum(sizes.values()) for sizes in self._sizes.values())
+        if not self._on_cpu:
+            self._kernels[forward] = self._local_work(forward)
+            if self._memory.size < size:
+                self._memory = self._xp.empty(size, np.uint8)
+            return
+        self._programs.clear()
+        del self._memory  # Timing takes as much, and between calls the work space holds nothing.
+        try:
+            self._kernels[forward] = _tuning.kernels(
+                self._tilings[forward], self._scratch, self._pool
+            )
+        finally:
+            self._memory = _fftw.aligned((size + _fftw.SHIFT,))[_fftw.SHIFT :]
 
-    def _kernel(
-        self, axes: Shape, source: Side, sink: Side, forward: bool, scale: float
-    ) -> tuple[Kernel, Side, Side]:
-        """The kernel of a stage, and its sides with the gaps of any dropped modes put in."""
-        transform, runs = self.transform, {}
-        if transform.bands:
-            bands = dict(zip(transform.axes, transform.bands, strict=True))
+    def _local_work(self, forward: bool) -> list[Any]:
+        stages = self._stages[forward]
+        # Scaling is cheap in scratch, which a stage down axis 0 can do without.
+        scaling = max(stages, key=lambda s: (len(s.axes), s.real, 0 not in s.axes))
+        return [
+            self._stage(stage.axes, step, forward, stage is scaling)
+            for stage, step in zip(stages, self._steps[forward], strict=True)
+        ]
+
+    def _stage(self, axes: Shape, step: Step, forward: bool, scales: bool) -> Any:
+        """A stage's kernel, or on the CPU its tiling. None if there is nothing to do."""
+        transform, (source, sink, rounds, _) = self._transform, step
+        regions = [round.region for round in rounds]
+        if 0 in source.shape + sink.shape or not sink.pieces:
+            return None
+        if not axes:
+            return _program.Copy(source, sink, regions)
+        runs = {}
+        if self._bands:
             lengths = _route.spectral_shape(transform.physical.shape, transform.halved)
-            runs = {axis: _modes.runs(bands[axis], lengths[axis]) for axis in axes}
+            runs = {axis: _modes.runs(self._bands[axis], lengths[axis]) for axis in axes}
             modes = sink if forward else source
             modes = modes.spread(
                 runs, tuple(lengths[a] if a in axes else n for a, n in enumerate(modes.shape))
@@ -93,16 +114,18 @@ class Engine:
             source, sink = (source, modes) if forward else (modes, sink)
         trigs = {axis: trig for axis, trig in transform.trigs(forward).items() if axis in axes}
         fourier = tuple(axis for axis in axes if axis not in trigs)
+        scale = transform.scale(forward) if scales else 1
         work = Work(fourier, trigs, forward, scale, transform.orthogonal, transform.effort, runs)
-        library = _fftw if transform.device == "cpu" else _cufft
-        return library.Kernel(source, sink, work), source, sink
+        if self._on_cpu:
+            return Tiling(source, sink, regions, work)
+        return _cufft.Kernel(source, sink, work)
 
     def connect(self) -> None:
         """There is nothing that the ranks have to plan together."""
 
     def run(self, forward: bool, u: DistArray, out: DistArray | None) -> DistArray:
         """Transform checked arguments, in a prepared direction. Collective."""
-        if self.transform.device == "cpu":
+        if self._on_cpu:
             return self._run(forward, u, out)
         gpus = {_device.gpu_of(x.local) for x in (u, out) if x is not None}
         if gpus != {self._memory.device.id}:
@@ -115,59 +138,49 @@ class Engine:
         return result
 
     def _run(self, forward: bool, u: DistArray, out: DistArray | None) -> DistArray:
-        xp, group = self._xp, u.layout._group
-        layout, dtype = self.transform.result(forward)
+        layout, dtype = self._transform.result(forward)
         # The stages use the result's memory while they are still reading the input.
         direct = (
             out is not None
             and out.local.flags.c_contiguous
-            and not xp.may_share_memory(u.local, out.local)
+            and not self._xp.may_share_memory(u.local, out.local)
         )
-        result = out.local if out is not None and direct else xp.empty(layout.local_shape, dtype)
-        homes = {**self._work[forward], INPUT: u.local, RESULT: result}
-        homes[BORROWED] = result.reshape(-1).view(np.uint8)
-
-        def view(piece: Piece, side: Side) -> Array:
-            home = homes[piece.home]
-            if isinstance(piece.place, int):
-                shape = piece.part[0] if piece.part else _boxes.extent(piece.box)
-                data = home[piece.place : piece.place + math.prod(shape) * side.dtype.itemsize]
-                memory = data.view(side.dtype).reshape(shape)
-            else:
-                memory = home[_boxes.slices(piece.place)]
-            return memory[_boxes.slices(piece.part[1])] if piece.part else memory
-
-        def messages(side: Side) -> list[tuple[int, Array]]:
-            return [(p.peer, view(p, side)) for p in side.pieces if p.peer is not None]
-
-        for kernel, source, sink, leaving, arrival in self._steps[forward]:
-            if kernel:
-                kernel(*([view(piece, side) for piece in side.pieces] for side in (source, sink)))
-            if arrival:
-                _exchange.Transfer(group, messages(leaving), messages(arrival)).start().finish()
+        empty = _fftw.aligned if self._on_cpu else self._xp.empty
+        result = out.local if out is not None and direct else empty(layout.local_shape, dtype)
+        perform((self._cached if self._on_cpu else self._calls)(forward, u.local, result))
         if out is None:
             return DistArray._wrap(result, layout)
         if not direct:
             out.local[...] = result
         return out
 
+    def _calls(self, forward: bool, block: Array, result: Array) -> Iterator[Call]:
+        sizes, group = self._sizes[forward], self._transform.physical._group
+        starts = itertools.accumulate(sizes.values(), initial=0)
+        homes = {home: self._memory[start:] for home, start in zip(sizes, starts, strict=False)}
+        homes |= {INPUT: block, RESULT: result, BORROWED: _device.as_bytes(result)}
+        view = functools.partial(_program.view, homes)
+        for kernel, step in zip(self._kernels[forward], self._steps[forward], strict=True):
+            yield from _program.calls(step, kernel, view, group)
+        for gap in self._gaps if forward else ():
+            yield _modes.clear, (result[_boxes.slices(gap)],)
 
-def _carve(memory: Array, sizes: dict[str, int]) -> dict[str, Array]:
-    starts = itertools.accumulate(sizes.values(), initial=0)
-    return {home: memory[start:] for home, start in zip(sizes, starts, strict=False)}
+    def _cached(self, forward: bool, block: Array, result: Array) -> Iterable[Call]:
+        """Making views is a good part of a small transform, and a time loop reuses its memory.
 
-
-class _Copy:
-    """A stage with nothing to transform, which only packs or unpacks."""
-
-    def __init__(self, source: Side, sink: Side) -> None:
-        self._copies = [
-            (i, _boxes.slices(_boxes.relative(box, a)), j, _boxes.slices(_boxes.relative(box, b)))
-            for i, a in enumerate(source.boxes)
-            for j, b in enumerate(sink.boxes)
-            if (box := _boxes.intersect(a, b))
-        ]
-
-    def __call__(self, sources: Sequence[Array], sinks: Sequence[Array]) -> None:
-        for i, read, j, written in self._copies:
-            sinks[j][written] = sources[i][read]
+        So the calls are kept, by address. Their views own nothing, and are valid again whenever
+        blocks of the same form lie at the same addresses.
+        """
+        if not block.flags.c_contiguous:  # A kernel may bind to a copy of it.
+            return self._calls(forward, _fftw.unowned(block), _fftw.unowned(result))
+        key = (forward, _device.address(block), block.dtype, _device.address(result))
+        if (calls := self._programs.pop(key, None)) is None:
+            fresh = self._calls(forward, _fftw.unowned(block), _fftw.unowned(result))
+            most = MOST_CALLS + result.nbytes // BYTES_PER_CALL
+            calls = list(itertools.islice(fresh, most))
+            if len(calls) == most:
+                return itertools.chain(calls, fresh)
+            if len(self._programs) == CACHED_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+        self._programs[key] = calls
+        return calls

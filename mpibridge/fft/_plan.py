@@ -15,7 +15,14 @@ from .._array._creation import along, check_lengths
 from .._boxes import Shape
 from .._layout import Layout, check_layout
 from . import _engines, _modes, _route
-from ._arguments import check_axes, check_engine, check_kinds, check_norm, check_points
+from ._arguments import (
+    check_axes,
+    check_engine,
+    check_kinds,
+    check_norm,
+    check_points,
+    check_workers,
+)
 from ._kinds import TRIG
 from ._transform import Band, Transform, halved_axis
 
@@ -66,8 +73,11 @@ class Plan:
     engine : {"native", "julia"}, optional
         By default ``MPIBRIDGE_FFT_ENGINE``, or else ``"native"``.
     effort : {"estimate", "measure", "patient", "exhaustive"}
-        How long FFTW searches for a fast method. Only ``"estimate"`` gives the same bits in
-        every run.
+        How long to search for a fast method on the CPU. What is found is kept in the user's cache
+        folder. Only ``"estimate"``, which does not search, gives the same bits in every run.
+    workers : int, optional
+        The most threads that each rank uses on the CPU; 1 by default. -1 takes the rank's share of
+        the node's cores.
 
     Examples
     --------
@@ -90,6 +100,7 @@ class Plan:
         device: str | None = None,
         engine: str | None = None,
         effort: str = "measure",
+        workers: int | None = None,
     ) -> None:
         with check_layout(layout)._group.agreeing("mpibridge.fft.Plan") as notes:
             dtype = np.dtype(dtype)
@@ -104,12 +115,13 @@ class Plan:
             norm, device, engine = check_norm(norm), _device.resolve(device), check_engine(engine)
             notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
             notes.update(kinds=kinds, norm=norm, dealias=dealias, device=device, engine=engine)
+            workers = check_workers(workers, engine)
             halved = halved_axis(dtype, axes, kinds)
             self._coarse, bands = _dealiasing(dealias, layout.shape, axes, kinds, halved)
             shape = _route.spectral_shape(self._coarse, halved)
             spectral = layout._with(_route.rotated(layout._partition, shape, axes, 1))
             self._transform = Transform(
-                layout, spectral, dtype, axes, kinds, norm, norm == "ortho", device, effort
+                layout, spectral, dtype, axes, kinds, norm, norm == "ortho", device, effort, workers
             )
             self._engine = _engines.make(engine, self._transform, bands)
             self._engine.prepare(forward=True)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from .._boxes import Partition, Shape
+
+PLANE_BYTES = (2**19, 2**22)
+"""Axes that span no more than the first are always transformed together; beyond the last, never."""
 
 
 class Stage(NamedTuple):
@@ -54,6 +58,32 @@ def route(physical: Partition, spectral: Partition, axes: Shape, halved: int | N
         else:
             needed = pending[-1] if blocked else max(pending)
             here = _unsplit(after, needed, pending, spectral)
+
+
+def in_planes(stages: list[Stage], itemsize: int) -> list[Stage]:
+    """Split each stage whose axes span too much for a CPU's cache, or too much of the block."""
+    found = []
+    for stage in stages:
+        sizes, axes, here = stage.after.largest, stage.axes, stage.before
+        limit = min(PLANE_BYTES[1], max(PLANE_BYTES[0], math.prod(sizes) * itemsize // 24))
+        while True:
+            first = axes
+            while len(first) > 1:
+                run = 1 if len(sizes) - 1 in first else min(sizes[-1], 16)
+                spans = (max(sizes[axis], stage.before.largest[axis] // 2) for axis in first)
+                if math.prod(spans) * run * itemsize <= limit:
+                    break
+                first = first[1:]
+            real, axes = stage.real and here is stage.before, axes[: len(axes) - len(first)]
+            shape = tuple(
+                stage.after.shape[a] if a in first else n for a, n in enumerate(here.shape)
+            )
+            after = _like(here, shape) if axes else stage.after
+            found.append(Stage(here, after, first, real))
+            here = after
+            if not axes:
+                break
+    return found
 
 
 def _like(partition: Partition, shape: Shape) -> Partition:

@@ -1,47 +1,48 @@
-"""Where the pieces of a block lie while it passes from one stage of a transform to the next."""
+"""A block as pieces: boxes of it that lie in different memory. No MPI, no arrays."""
 
 from __future__ import annotations
 
+import bisect
 import itertools
-import math
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _boxes, _exchange
-from .._boxes import Box, Partition, Shape
-from ._route import Stage
+from .. import _boxes
+from .._boxes import Box, Shape
 
 INPUT, RESULT = "input", "result"
-"""The caller's blocks. A piece of one is a view of it."""
-
-BORROWED = "borrowed"
-"""The result's memory, used as work space before anything is written to it."""
+"""The homes that are the caller's blocks. All others are bytes."""
 
 
 class Piece(NamedTuple):
-    """A box of a block, and the memory that holds it."""
+    """A `box` of a block, which is ``frame[place]`` of a C-ordered array at `offset` in `home`."""
 
     box: Box
     home: str
-    place: Box | int
-    """A box of one of the caller's blocks, or the byte of a buffer at which the piece starts."""
-    peer: int | None = None
-    part: tuple[Shape, Box] | None = None
-    """If it is only a part of what lies there: the shape of all of that, and its box in it."""
+    offset: int
+    frame: Shape
+    place: Box
+
+    def part(self, box: Box) -> Piece:
+        """The piece that holds `box`, which lies within this one's."""
+        place = _boxes.carried(box, self.box, self.place)
+        return Piece(box, self.home, self.offset, self.frame, place)
 
 
-@dataclass
-class Side:
-    """The block that a stage reads or writes, as pieces."""
+class Side(NamedTuple):
+    """The block that a stage reads or writes."""
 
     shape: Shape
     dtype: np.dtype[Any]
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[Piece]
     sparse: bool = False
     """Whether the pieces leave gaps, which stand for zeros."""
+
+    @property
+    def boxes(self) -> list[Box]:
+        return [piece.box for piece in self.pieces]
 
     def spread(self, runs: dict[int, list[tuple[int, int]]], shape: Shape) -> Side:
         """This side, which holds only the `runs` along some axes, within the whole `shape`."""
@@ -58,93 +59,42 @@ class Side:
                 box = tuple(
                     (a + by, b + by) for (a, b), (_, by) in zip(shared, choice, strict=True)
                 )
-                part = _boxes.extent(piece.box), _boxes.relative(shared, piece.box)
-                pieces.append(piece._replace(box=box, part=part))
+                pieces.append(piece.part(shared)._replace(box=box))
         return Side(shape, self.dtype, pieces, sparse=True)
 
-    def joined(self) -> Side:
-        """The same side as one piece, if all of it lies in place in the result."""
-        if any((piece.home, piece.place) != (RESULT, piece.box) for piece in self.pieces):
-            return self
-        whole = _boxes.whole(self.shape)
-        return Side(self.shape, self.dtype, [Piece(whole, RESULT, whole)])
 
-    @property
-    def boxes(self) -> list[Box]:
-        return [piece.box for piece in self.pieces]
+class Cell(NamedTuple):
+    """A box of a stage's block, and the pieces that hold it before and after."""
 
-    def cut_axes(self) -> set[int]:
-        """The axes that some piece does not span."""
-        return {
-            axis
-            for box in self.boxes
-            for axis, n in enumerate(_boxes.extent(box))
-            if n != self.shape[axis]
-        }
+    box: Box
+    sources: list[Piece]
+    sinks: list[Piece]
 
 
-def arrange(
-    stages: list[Stage], dtypes: list[np.dtype[Any]], rank: int
-) -> tuple[list[tuple[Side, Side]], dict[str, int]]:
-    """Give each stage its source and its sink, and each work buffer its size in bytes.
+def cells(source: Side, sink: Side, axes: Collection[int], regions: Sequence[Box]) -> list[Cell]:
+    """Cut a block across all but `axes`, wherever a piece or a region ends.
 
-    `dtypes` holds the input's dtype, and then that of each stage's output. What goes to a peer is
-    written straight into the send buffer, and what stays is written where the next stage reads it.
+    Along the other axes, every piece of a cell then spans it.
     """
-
-    def side(partition: Partition, dtype: np.dtype[Any]) -> Side:
-        return Side(_boxes.extent(partition.box(rank)), dtype)
-
-    sides = [
-        (side(stage.before, dtypes[i]), side(stage.after, dtypes[i + 1]))
-        for i, stage in enumerate(stages)
+    boxes = (*source.boxes, *sink.boxes, *regions)
+    edges = [
+        [0, max(n, sink.shape[axis])]
+        if axis in axes
+        else sorted({edge for box in boxes for edge in box[axis]})
+        for axis, n in enumerate(source.shape)
     ]
-    given, result = sides[0][0], sides[-1][1]
-    for end, home in ((given, INPUT), (result, RESULT)):
-        end.pieces.append(Piece(_boxes.whole(end.shape), home, _boxes.whole(end.shape)))
-    sizes: dict[str, int] = {}
-    last = len(stages) - 2
-    # Backwards, because an early move may borrow the result only if no later one is too soon in it.
-    for i in reversed(range(last + 1)):
-        sink, source = sides[i][1], sides[i + 1][0]
-        move = _exchange.plan(stages[i].after, stages[i + 1].before, rank)
-        used: Counter[str] = Counter()
-
-        def take(home: str, box: Box, used: Counter[str] = used, side: Side = sink) -> int:
-            offset = used[home]
-            used[home] += -(-_bytes(_boxes.extent(box), side.dtype) // 64) * 64
-            return offset
-
-        # A last stage that keeps the dtype can work in place, if messages can land in the result.
-        lands = (
-            i == last
-            and (source.dtype, source.shape) == (result.dtype, result.shape)
-            and all(_boxes.is_contiguous(box, source.shape) for _, box in move.receives)
-        )
-        for peer, box in move.sends:
-            sink.pieces.append(Piece(box, "send", take("send", box), peer))
-        for peer, box in move.receives:
-            home = RESULT if lands else "receive"
-            source.pieces.append(Piece(box, home, box if lands else take(home, box), peer))
-        for old, new in move.kept:
-            written_next = i + 1 == last and any(p.home == RESULT for p in sides[last][1].pieces)
-            fits = _bytes(_boxes.extent(old), sink.dtype) <= _bytes(result.shape, result.dtype)
-            if lands:
-                home = RESULT
-            elif i == last:
-                home = "send"  # Nothing is sent after this move.
-            elif i > 0:
-                home = f"kept {i % 2}"  # The stage reads the one while it writes the other.
-            else:
-                home = BORROWED if fits and not written_next else "receive"
-            place = new if lands else take(home, old)
-            sink.pieces.append(Piece(old, home, place))
-            source.pieces.append(Piece(new, home, place))
-        for home, size in used.items():
-            sizes[home] = max(sizes.get(home, 0), size)
-    sizes.pop(BORROWED, None)
-    return sides, sizes
-
-
-def _bytes(shape: Shape, dtype: np.dtype[Any]) -> int:
-    return math.prod(shape) * dtype.itemsize
+    spans = [list(itertools.pairwise(cuts)) for cuts in edges]
+    found = {box: Cell(box, [], []) for box in itertools.product(*spans)}
+    for side in (source, sink):
+        for piece in side.pieces:
+            crossed = (
+                spans[axis][bisect.bisect(cuts, start) - 1 : bisect.bisect_left(cuts, stop)]
+                for axis, (cuts, (start, stop)) in enumerate(zip(edges, piece.box, strict=True))
+            )
+            for box in itertools.product(*crossed):
+                part = tuple(piece.box[a] if a in axes else ends for a, ends in enumerate(box))
+                cell = found[box]
+                (cell.sources if side is source else cell.sinks).append(
+                    piece if part == piece.box else piece.part(part)
+                )
+    return list(found.values())

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from .._array import DistArray
 from .._boxes import Shape
+from .._device import Array
 from .._layout import Layout
 from ._kinds import TRIG, Trig
+from ._sides import Piece
 
 NORMS = {"backward": (0, 1), "ortho": (0.5, 0.5), "forward": (1, 0)}
 """The power of 1/N that scales the forward and the inverse transform."""
@@ -29,8 +32,7 @@ class Transform(NamedTuple):
     orthogonal: bool
     device: str
     effort: str
-    bands: tuple[Band, ...] | None = None
-    """For each of `axes`. If given, the spectrum holds these modes and no others."""
+    workers: int = 1
 
     @property
     def halved(self) -> int | None:
@@ -92,3 +94,22 @@ class Work(NamedTuple):
     effort: str
     runs: dict[int, list[tuple[int, int]]]
     """Where modes are dropped: by axis, the ranges that are kept."""
+
+
+View = Callable[[Piece, np.dtype[Any]], Array]
+"""Gives the memory of a piece."""
+
+Call = tuple[Callable[..., object], tuple[Any, ...]]
+"""A function and its arguments."""
+
+
+class Kernel(Protocol):
+    """The local work of a stage."""
+
+    def calls(self, round: int, view: View) -> Iterable[Call]:
+        """What computes one round. It can be repeated for as long as the views' memory lives."""
+
+
+def perform(calls: Iterable[Call]) -> None:
+    for function, arguments in calls:
+        function(*arguments)

@@ -13,6 +13,7 @@ def dctn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
@@ -22,7 +23,7 @@ def dctn(
 
     Parameters
     ----------
-    x, s, axes, norm, overwrite_x, out, engine
+    x, s, axes, norm, overwrite_x, workers, out, engine
         As for `fftn`, which also says where the result lies.
     type : {1, 2, 3, 4}
     orthogonalize : bool, optional
@@ -38,7 +39,7 @@ def dctn(
     >>> float(mb.fft.dctn(mb.ones(mb.slab((4, 6))))[0, 0])
     96.0
     """
-    return transform("dctn", x, s, axes, norm, out, engine, type, orthogonalize)
+    return transform("dctn", x, s, axes, norm, workers, out, engine, type, orthogonalize)
 
 
 def idctn(
@@ -48,13 +49,14 @@ def idctn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
     engine: str | None = None,
 ) -> DistArray:
     """The inverse of `dctn`, with the same arguments. It moves the splits back. Collective."""
-    return transform("idctn", x, s, axes, norm, out, engine, type, orthogonalize)
+    return transform("idctn", x, s, axes, norm, workers, out, engine, type, orthogonalize)
 
 
 def dstn(
@@ -64,13 +66,14 @@ def dstn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
     engine: str | None = None,
 ) -> DistArray:
     """The sine transform, with the arguments of `dctn`. Collective."""
-    return transform("dstn", x, s, axes, norm, out, engine, type, orthogonalize)
+    return transform("dstn", x, s, axes, norm, workers, out, engine, type, orthogonalize)
 
 
 def idstn(
@@ -80,10 +83,11 @@ def idstn(
     axes: Integers = None,
     norm: str | None = None,
     overwrite_x: bool = False,
+    workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
     engine: str | None = None,
 ) -> DistArray:
     """The inverse of `dstn`, with the same arguments. It moves the splits back. Collective."""
-    return transform("idstn", x, s, axes, norm, out, engine, type, orthogonalize)
+    return transform("idstn", x, s, axes, norm, workers, out, engine, type, orthogonalize)

@@ -11,11 +11,12 @@ from support import (
     same,
     sample,
     spread,
+    treat_as_large,
     world,
 )
 
 import mpibridge as mb
-from mpibridge.fft import _fftw, _functions
+from mpibridge.fft import _functions
 
 NAMES = ["fftn", "ifftn", "rfftn", "irfftn"]
 
@@ -31,11 +32,11 @@ def check(name, a, layout, **options):
 
 @every_backend
 @every_count
-@pytest.mark.parametrize("tile", [2**17, 200], ids=["one-tile", "many-tiles"])
-def test_drawn_transforms_equal_scipys(monkeypatch, tile):
-    monkeypatch.setattr(_fftw, "TILE_BYTES", tile)
-    monkeypatch.setattr(_fftw, "RUN_BYTES", 32)
-    rng = np.random.default_rng(tile)
+@pytest.mark.parametrize("scaled_down", [False, True], ids=["one-tile", "many-tiles"])
+def test_drawn_transforms_equal_scipys(monkeypatch, scaled_down):
+    rng = np.random.default_rng(200 if scaled_down else 2**17)
+    if scaled_down:
+        treat_as_large(monkeypatch)
     for seed in range(120):
         name, shape = NAMES[seed % 4], draw_shape(rng, least_ndim=2)
         dtypes = ["f4", "f8", "i2"] + (["c8", "c16"] * 2 if name != "rfftn" else [])

@@ -13,11 +13,12 @@ from support import (
     same,
     sample,
     spread,
+    treat_as_large,
     world,
 )
 
 import mpibridge as mb
-from mpibridge.fft import _fftw, _kinds, _line
+from mpibridge.fft import _kinds, _line
 
 pytestmark = every_backend
 NORMS = ["backward", "ortho", "forward"]
@@ -58,7 +59,8 @@ def test_drawn_cosine_and_sine_transforms_equal_scipys():
 
 
 @every_count
-def test_drawn_mixes_of_kinds():
+def test_drawn_mixes_of_kinds(monkeypatch):
+    treat_as_large(monkeypatch)
     rng = np.random.default_rng(8)
     for seed in range(25):
         a = sample([n + 1 for n in draw_shape(rng, least_ndim=2)], rng.choice(list("fdD")), seed)
@@ -129,7 +131,7 @@ def check_dealiased(a, layout, axes, rule):
 @every_count
 @pytest.mark.parametrize("rule", ["2/3", "3/2"])
 def test_drawn_dealiased_plans(monkeypatch, rule):
-    monkeypatch.setattr(_fftw, "TILE_BYTES", 2000)
+    treat_as_large(monkeypatch)
     rng = np.random.default_rng(9)
     for seed in range(20):
         a = sample(rng.integers(1, 14, rng.integers(1, 4)), rng.choice(list("dfD")), seed)

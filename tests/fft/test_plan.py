@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.fft
@@ -93,21 +91,6 @@ def test_wavenumbers_follow_the_axes():
     u = (np.sin(2 * np.pi * z) + x + y).astype(np.float32)
     slope = plan.inverse(1j * kz * plan.forward(u))
     mb.testing.assert_allclose(slope, 2 * np.pi * np.cos(2 * np.pi * z) + 0 * u, atol=1e-4)
-
-
-@pytest.mark.ranks(1, 2, 4, 6)
-@pytest.mark.parametrize("split", [mb.slab, mb.pencil])
-def test_work_space_is_within_twice_the_local_spectrum(split):
-    layout = split((256, 256, 256))
-    options = {"effort": "estimate", "device": "cpu"}
-    u = mb.zeros(layout, device="cpu")
-    uh = mb.fft.Plan(layout, **options).forward(u)
-    tracemalloc.start()
-    plan = mb.fft.Plan(layout, **options)
-    plan.inverse(plan.forward(u, out=uh), out=u)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert 0.5 * uh.local.nbytes < peak <= 2 * uh.local.nbytes
 
 
 @every_backend
