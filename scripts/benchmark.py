@@ -7,10 +7,23 @@ docs/performance.md says how to install the peers, and gives the method and the 
 
 import argparse
 
-from benchmarks import dealiasing, files, halos, messages, peers, products, transforms
+import numpy as np
+from benchmarks import (
+    dealiasing,
+    files,
+    halos,
+    messages,
+    peers,
+    planning,
+    products,
+    transforms,
+    vortex,
+)
 
 SUBJECTS = {
     "transforms": transforms,
+    "planning": planning,
+    "vortex": vortex,
     "messages": messages,
     "halos": halos,
     "dealiasing": dealiasing,
@@ -21,6 +34,10 @@ SUBJECTS = {
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("subject", nargs="?", choices=SUBJECTS, default="transforms")
 parser.add_argument("--sizes", type=int, nargs="+", metavar="N")
+parser.add_argument("--shape", type=int, nargs="+", metavar="N", help="of a transform")
+parser.add_argument("--dtype", type=np.dtype, default="float64", help="of a transform (float64)")
+parser.add_argument("--grid", type=int, nargs=2, metavar="N", help="of a transform's pencils")
+parser.add_argument("--workers", type=int, help="a transform's threads, beside one thread")
 parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=peers.DEFAULT)
 parser.add_argument("--layout", choices=["slab", "pencil"], default="slab")
 parser.add_argument("--device", choices=["cpu", "gpu", "auto"])

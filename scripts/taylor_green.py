@@ -15,29 +15,61 @@ VISCOSITY = 1 / 1600
 
 
 def cross(a, b):
-    return [a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)]
+    for i in range(3):
+        part = a[i - 2] * b[i - 1]
+        part -= a[i - 1] * b[i - 2]
+        yield part
+
+
+class Flow:
+    """The equations, for any `plan` with `forward`, `inverse` and `wavenumbers`."""
+
+    def __init__(self, plan):
+        self.plan, self.k = plan, plan.wavenumbers()
+        k2 = self.k[0] ** 2 + self.k[1] ** 2 + self.k[2] ** 2
+        self.damping, self.inverse_k2 = VISCOSITY * k2, 1 / np.where(k2 == 0, 1, k2)
+
+    def fields(self, uh):
+        """The velocity and the vorticity."""
+        uh = [uh[0], uh[1], uh[2]]
+        curl = cross([1j * k for k in self.k], uh)
+        return [self.plan.inverse(f) for f in uh], [self.plan.inverse(f) for f in curl]
+
+    def slope(self, uh):
+        k, force = self.k, np.empty_like(uh)
+        parts = [self.plan.forward(f, force[i]) for i, f in enumerate(cross(*self.fields(uh)))]
+        pressure = k[0] * parts[0]
+        pressure += k[1] * parts[1]
+        pressure += k[2] * parts[2]
+        pressure *= self.inverse_k2
+        for i, part in enumerate(parts):
+            part -= k[i] * pressure
+            part -= self.damping * uh[i]
+        return force
+
+    def step(self, uh, h):
+        """Advance `uh` by RK4. Working in place spares the memory a pass."""
+        total = self.slope(uh)
+        guess = total * (h / 2)
+        for weight, reach in ((2, h / 2), (2, h), (1, 0)):
+            guess += uh
+            guess = self.slope(guess)
+            total += weight * guess
+            guess *= reach
+        total *= h / 6
+        uh += total
+
+
+def vortex(layout, device=None):
+    x, y, z = mb.coordinates(layout, (2 * np.pi,) * 3, device=device)
+    u, v = np.sin(x) * np.cos(y) * np.cos(z), -np.cos(x) * np.sin(y) * np.cos(z)
+    return u, v, np.zeros_like(u)
 
 
 def solve(layout, end, dt, device=None, engine=None, watch=None, restart=None, checkpoint=None):
     """The velocity and the vorticity at time `end`, by RK4. `watch(t, uh, plan)` sees each step."""
     plan = mb.fft.Plan(layout, dealias="2/3", device=device, engine=engine)
-    k = plan.wavenumbers()
-    ik = [1j * ki for ki in k]
-    k2 = k[0] ** 2 + k[1] ** 2 + k[2] ** 2
-    damping, inverse_k2 = VISCOSITY * k2, 1 / np.where(k2 == 0, 1, k2)
-
-    def fields(uh):
-        uh = [uh[0], uh[1], uh[2]]
-        return [plan.inverse(f) for f in uh], [plan.inverse(f) for f in cross(ik, uh)]
-
-    def slope(uh):
-        force = [plan.forward(f) for f in cross(*fields(uh))]
-        pressure = (k[0] * force[0] + k[1] * force[1] + k[2] * force[2]) * inverse_k2
-        return np.stack([force[i] - k[i] * pressure - damping * uh[i] for i in range(3)])
-
-    x, y, z = mb.coordinates(layout, (2 * np.pi,) * 3, device=device)
-    u, v = np.sin(x) * np.cos(y) * np.cos(z), -np.cos(x) * np.sin(y) * np.cos(z)
-    uh = np.stack([plan.forward(f) for f in (u, v, np.zeros_like(u))])
+    flow, uh = Flow(plan), np.stack([plan.forward(f) for f in vortex(layout, device)])
 
     start = 0.0
     if restart:
@@ -51,17 +83,13 @@ def solve(layout, end, dt, device=None, engine=None, watch=None, restart=None, c
     steps = math.ceil((end - start) / dt - 1e-9)
     for step in progress(range(steps), layout.comm):
         h = min(dt, end - start - step * dt)
-        a = slope(uh)
-        b = slope(uh + h / 2 * a)
-        c = slope(uh + h / 2 * b)
-        d = slope(uh + h * c)
-        uh += h / 6 * (a + 2 * (b + c) + d)
+        flow.step(uh, h)
         t = start + step * dt + h
         if watch:
             watch(t, uh, plan)
         if checkpoint and (step % 100 == 99 or step == steps - 1):
             mb.save(checkpoint, {"uh": uh, "t": t})
-    return tuple(np.stack(field) for field in fields(uh))
+    return tuple(np.stack(field) for field in flow.fields(uh))
 
 
 def main():

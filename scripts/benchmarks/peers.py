@@ -1,4 +1,4 @@
-"""Other libraries' float64 real transform pairs, each in its fastest use.
+"""Other libraries' transform pairs, each in its fastest use.
 
 They get measured plans, work in their own buffers, may destroy their input, leave the spectrum
 transposed and, but for PencilFFTs, do not scale it. Each is checked by a round trip.
@@ -28,76 +28,98 @@ HELP = "See docs/performance.md for an environment with the peers, or leave them
 
 def checked(name, real, pair, shape):
     """The run of a peer whose `pair` leaves `real` multiplied by the number of points."""
-    field = np.random.default_rng(0).standard_normal(real.shape)
+    field = np.random.default_rng(0).standard_normal(real.shape).astype(real.dtype)
 
     def refill():
         real[...] = field
 
     refill()
     pair()
-    if not np.allclose(real / math.prod(shape), field):
+    if not np.allclose(real / math.prod(shape), field, atol=1e3 * np.finfo(real.dtype).eps):
         raise SystemExit(f"{name} does not return its input, so it is not called correctly.")
     return {name: (refill, pair)}
 
 
-def mpi4py_fft(shape, comm):
+def mpi4py_plans(shape, dtype, grid, comm):
     try:
         from mpi4py_fft import PFFT
     except ImportError:
         raise SystemExit(f"mpi4py-fft is not installed. {HELP}") from None
+    options = {"dtype": dtype, "grid": grid, "planner_effort": "FFTW_MEASURE"}
+    return {
+        f"mpi4py-fft, collapse={collapse}": PFFT(comm, shape, collapse=collapse, **options)
+        for collapse in (True, False)
+        if not (collapse and len(grid) > 1 and grid[0] == 1)  # There its constructor fails.
+    }
+
+
+def mpi4py_fft(shape, dtype, grid, comm):
     runs = {}
-    for collapse in (True, False):
-        fft = PFFT(comm, shape, grid=(-1,), collapse=collapse, planner_effort="FFTW_MEASURE")
+    for name, fft in mpi4py_plans(shape, dtype, grid, comm).items():
 
         def pair(fft=fft):
             fft.forward(normalize=False)
             fft.backward(normalize=False)
 
-        name = f"mpi4py-fft, collapse={collapse}"
         runs |= checked(name, fft.forward.input_array, pair, shape)
     return runs
 
 
-def fftw_mpi(shape, comm):
+def fftw_mpi(shape, dtype, grid, comm):
     from mpi4py import MPI
 
-    found = sorted(Path(sys.prefix, "lib").glob("libfftw3_mpi.*[0-9b]"))
+    if len(grid) > 1:
+        return {}  # It has no pencils.
+    suffix, spectral = "f" * (dtype.char in "fF"), np.result_type(dtype, np.complex64)
+    found = sorted(Path(sys.prefix, "lib").glob(f"libfftw3{suffix}_mpi.*[0-9b]"))
     if not found:
-        raise SystemExit(f"There is no libfftw3_mpi in {sys.prefix}/lib. {HELP}")
+        raise SystemExit(f"There is no libfftw3{suffix}_mpi in {sys.prefix}/lib. {HELP}")
     ctypes.CDLL(MPI.__file__, ctypes.RTLD_GLOBAL)  # FFTW leaves it to its user to link MPI.
-    fftw = ctypes.CDLL(str(found[0]))
+    library = ctypes.CDLL(str(found[0]))
     size, pointer = ctypes.c_ssize_t, ctypes.c_void_p
+
+    def fftw(name, result=pointer):
+        function = library[f"fftw{suffix}_{name}"]
+        function.restype = result
+        return function
+
+    def lengths(shape):
+        return len(shape), (size * len(shape))(*shape)
+
     handle = (ctypes.c_int if MPI._sizeof(comm) == 4 else pointer)(comm.handle)
-    fftw.fftw_mpi_local_size_3d_transposed.restype = size
-    fftw.fftw_mpi_plan_dft_r2c_3d.restype = fftw.fftw_mpi_plan_dft_c2r_3d.restype = pointer
-    destroy_input, transposed_in, transposed_out = 1, 1 << 29, 1 << 30  # FFTW_MEASURE is 0.
-    fftw.fftw_mpi_init()
-    half = shape[2] // 2 + 1
+    out, back = 1 | 1 << 30, 1 | 1 << 29  # DESTROY_INPUT, with TRANSPOSED_OUT or _IN. MEASURE is 0.
+    fftw("mpi_init")()
+    modes = shape if dtype.kind == "c" else (*shape[:-1], shape[-1] // 2 + 1)
     rows, *others = (size() for _ in range(4))
-    count = fftw.fftw_mpi_local_size_3d_transposed(
-        *map(size, (*shape[:2], half)), handle, *map(ctypes.byref, (rows, *others))
+    count = fftw("mpi_local_size_transposed", size)(
+        *lengths(modes), handle, *map(ctypes.byref, (rows, *others))
     )
     runs = {}
     for place in ("in place", "out of place"):
-        real = pyfftw.empty_aligned(2 * count, n=64)
-        spectrum = real if place == "in place" else pyfftw.empty_aligned(2 * count, n=64)
-        a, b = pointer(real.ctypes.data), pointer(spectrum.ctypes.data)
-        lengths = [size(n) for n in shape]
-        plans = (
-            fftw.fftw_mpi_plan_dft_r2c_3d(*lengths, a, b, handle, destroy_input | transposed_out),
-            fftw.fftw_mpi_plan_dft_c2r_3d(*lengths, b, a, handle, destroy_input | transposed_in),
-        )
+        first = pyfftw.empty_aligned(count, spectral, n=64)
+        second = first if place == "in place" else pyfftw.empty_aligned(count, spectral, n=64)
+        a, b = pointer(first.ctypes.data), pointer(second.ctypes.data)
+        if dtype.kind == "c":
+            plans = (
+                fftw("mpi_plan_dft")(*lengths(shape), a, b, handle, -1, out),
+                fftw("mpi_plan_dft")(*lengths(shape), b, a, handle, 1, back),
+            )
+        else:
+            plans = (
+                fftw("mpi_plan_dft_r2c")(*lengths(shape), a, b, handle, out),
+                fftw("mpi_plan_dft_c2r")(*lengths(shape), b, a, handle, back),
+            )
 
-        def pair(plans=plans, keep_alive=spectrum):
+        def pair(plans=plans, execute=fftw("execute"), keep_alive=second):  # noqa: B008
             for plan in plans:
-                fftw.fftw_execute(pointer(plan))
+                execute(pointer(plan))
 
-        padded = real[: rows.value * shape[1] * 2 * half].reshape(rows.value, shape[1], 2 * half)
-        runs |= checked(f"FFTW-MPI, {place}", padded[..., : shape[2]], pair, shape)
+        block = first[: rows.value * math.prod(modes[1:])].reshape(rows.value, *modes[1:])
+        runs |= checked(f"FFTW-MPI, {place}", block.view(dtype)[..., : shape[-1]], pair, shape)
     return runs
 
 
-def pencilffts(shape, comm):
+def pencilffts(shape, dtype, grid, comm):
     """A job of pure Julia ranks, which sleep on a pipe while it is not their turn, as ours do."""
     environment = _environment.load()
     folder = comm.bcast(tempfile.mkdtemp() if comm.rank == 0 else None)
@@ -108,7 +130,8 @@ def pencilffts(shape, comm):
     os.mkfifo(answers)
     comm.Barrier()
     if comm.rank == 0:
-        script = [str(Path(__file__).with_name("pencilffts.jl")), folder, *map(str, shape)]
+        script = [str(Path(__file__).with_name("pencilffts.jl")), folder, dtype.name]
+        script += [",".join(map(str, numbers)) for numbers in (shape, grid)]
         variables = _settings.without_launch() | environment.variables()
         subprocess.Popen(
             [*_mpiexec.command(comm.size), *environment.command(), *script], env=variables

@@ -3,14 +3,20 @@ using LinearAlgebra, MPI, PencilArrays, PencilFFTs
 
 MPI.Init()
 comm = MPI.COMM_WORLD
-folder, shape = ARGS[1], Tuple(reverse(parse.(Int, ARGS[2:end])))
+types = Dict(
+    "float32" => Float32, "float64" => Float64, "complex64" => ComplexF32, "complex128" => ComplexF64
+)
+folder, T = ARGS[1], types[ARGS[2]]
+shape, grid = (Tuple(reverse(parse.(Int, split(numbers, ",")))) for numbers in ARGS[3:4])
 
 function contender(permute)
     flags = PencilFFTs.FFTW.MEASURE
-    u = PencilArray{Float64}(undef, Pencil(shape, (3,), comm))
-    plan = PencilFFTPlan(u, Transforms.RFFT(); fftw_flags=flags, permute_dims=Val(permute))
+    split_axes = Tuple(length(shape)-length(grid)+1:length(shape))
+    u = PencilArray{T}(undef, Pencil(MPITopology(comm, grid), shape, split_axes))
+    kind = T <: Real ? Transforms.RFFT() : Transforms.FFT()
+    plan = PencilFFTPlan(u, kind; fftw_flags=flags, permute_dims=Val(permute))
     uh = allocate_output(plan)
-    field = randn(size(parent(u)))
+    field = randn(T, size(parent(u)))
     return function ()
         parent(u) .= field
         MPI.Barrier(comm)
