@@ -80,7 +80,10 @@ class Tiling:
         return before, after
 
     def scratch_bytes(self, method: Method) -> int:
-        return scratch_bytes(*self.ends(self.tile(method)), self.work, method)
+        """A remainder can need more than a whole tile, if only its rows are padded."""
+        tile = self.tile(method)
+        widths = {extent[-1] % tile[-1] or tile[-1] for extent in self.extents} | {tile[-1]}
+        return max(scratch_bytes(*self.ends((*tile[:-1], n)), self.work, method) for n in widths)
 
     def jobs(self, method: Method) -> list[list[Job]]:
         """The tiles of each round."""

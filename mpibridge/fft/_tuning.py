@@ -30,13 +30,19 @@ SCRATCH_SHARE, SCRATCH_BYTES = 1 / 20, (2**18 + 2**15, 2**22 + 2**19)
 """Scratch may take this much of a block, within these bounds."""
 
 TIMED_FROM = 2**18
-"""The bytes of a block below which no method could save what timing it costs."""
+"""The bytes of a block below which timing, and even reading the cache, cost more than they save."""
 
 TRIAL_BYTES, TRIALS, PLANNING_SECONDS = 2**22, 7, 2.0
 
 
 def _block_bytes(tiling: Tiling) -> int:
     return max(math.prod(s.shape) * s.dtype.itemsize for s in (tiling.source, tiling.sink))
+
+
+def _is_timed(tiling: Tiling) -> bool:
+    if tiling.work.effort == "measure":
+        return _block_bytes(tiling) >= TIMED_FROM
+    return tiling.work.effort != "estimate"
 
 
 def _across_rows(tiling: Tiling) -> bool:
@@ -51,11 +57,11 @@ def methods(tiling: Tiling) -> list[Method]:
     if _across_rows(tiling):
         column = math.prod(tiling.source.shape[axis] for axis in tiling.axes)
         sizes = [max(column * run, TILE_BYTES[-1]) for run in RUN_BYTES]
-    fitting = [size for size in sizes if tiling.scratch_bytes(Method(size)) <= budget]
+    fitting = (size for size in sizes if tiling.scratch_bytes(Method(size)) <= budget)
+    if not _is_timed(tiling):
+        return [Method(next(fitting, sizes[-1]))]
     # Timing finds much of the block in the cache, and would flatter the narrow tiles.
-    sizes = fitting[: 2 if _across_rows(tiling) else None] or sizes[-1:]
-    if work.effort == "estimate" or _block_bytes(tiling) < TIMED_FROM:
-        return [Method(sizes[0])]
+    sizes = list(fitting)[: 2 if _across_rows(tiling) else None] or sizes[-1:]
     budget = max(budget, tiling.scratch_bytes(Method(sizes[0])))
     found: dict[object, Method] = {}
     for size, direct, swap in itertools.product(sizes, (False, True), (False, True)):
@@ -95,9 +101,8 @@ def _kernel(
     tiling: Tiling, scratch: Sequence[NDArray[np.uint8]], model: View, pool: Executor | None
 ) -> Kernel:
     candidates = methods(tiling)
-    if tiling.work.effort == "estimate":
-        with _wisdom.private():
-            return Kernel(tiling, candidates[0], scratch, model, pool)
+    if not _is_timed(tiling):
+        return Kernel(tiling, candidates[0], scratch, model, pool)
     problem = _describe(tiling, candidates)
     found = _wisdom.load(problem)
     if found is None:
@@ -139,8 +144,6 @@ def _search(
         return found
 
     entrants = planned(candidates, afresh=False)
-    if _block_bytes(tiling) < TIMED_FROM:
-        return entrants[0]
     for side in (tiling.source, tiling.sink):  # Until it is written, memory is one shared page.
         for piece in side.pieces:
             model(piece, side.dtype).fill(0)

@@ -29,7 +29,7 @@ _unsaved: dict[str, Any] = {}
 def private(wisdom: Sequence[str] = ()) -> Iterator[None]:
     """Plan with this wisdom alone. The user's own is back afterwards.
 
-    FFTW would otherwise let any earlier plan of the process change this one, even an estimated one.
+    So a search starts afresh, and the cache holds just what one stage needs.
     """
     pyfftw = _pyfftw.core()
     with _planning:
@@ -41,8 +41,7 @@ def private(wisdom: Sequence[str] = ()) -> Iterator[None]:
             yield
         finally:
             pyfftw.forget_wisdom()
-            if any(text.count(b"\n") > 2 for text in users):
-                pyfftw.import_wisdom(users)
+            pyfftw.import_wisdom(users)
 
 
 def export() -> list[str]:

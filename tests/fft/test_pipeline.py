@@ -25,6 +25,8 @@ from support import (
 import mpibridge as mb
 from mpibridge import _runtime
 from mpibridge.fft import _fftw, _pipeline, _tiles, _tuning
+from mpibridge.fft._sides import Piece, Side
+from mpibridge.fft._transform import Work
 
 pytestmark = [every_backend, pytest.mark.backends("cpu")]
 
@@ -64,7 +66,9 @@ def only(monkeypatch, **options):
 
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize(("shape", "dtype"), [((131, 96, 101), "f8"), ((1500, 750), "c8")])
-def test_a_timed_plan_in_rounds_equals_scipy(shape, dtype):
+def test_a_timed_plan_in_rounds_equals_scipy(monkeypatch, shape, dtype):
+    monkeypatch.setitem(_fftw.EFFORTS, "measure", ("FFTW_MEASURE", 0.02))
+    monkeypatch.setitem(_fftw.EFFORTS, "keen", ("FFTW_PATIENT", 0.02))
     plan = mb.fft.Plan(mb.slab(shape), dtype)
     assert len(plan._engine._steps[True][0].rounds) > 2
     check(plan, sample(shape, dtype))
@@ -78,6 +82,14 @@ def test_real_lines_in_pairs(monkeypatch, shape):
     check(plan, sample(shape))
     z = sample(plan.spectral_layout.shape, complex)  # With what a real array cannot have.
     same(plan.inverse(spread(z, plan.spectral_layout)), scipy.fft.irfftn(z, shape))
+
+
+def test_a_padded_remainder_fits_into_the_scratch():
+    whole, regions = ((0, 40), (0, 33)), [((0, 40), (0, 16)), ((0, 40), (16, 33))]
+    side = Side((40, 33), np.dtype(complex), [Piece(whole, "stored", 0, (40, 33), whole)])
+    tiling = _tiles.Tiling(side, side, regions, Work((0,), {}, True, 1, False, "estimate", {}))
+    assert tiling.tile(_fftw.Method(2**16)) == (40, 17)
+    assert tiling.scratch_bytes(_fftw.Method(2**16)) == 40 * (16 + 4) * 16
 
 
 @pytest.mark.ranks(1)

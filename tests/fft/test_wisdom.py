@@ -13,9 +13,9 @@ SHAPE = (6, 12, 10)
 JOB = """
 import sys, numpy as np, mpibridge as mb
 from mpibridge.fft import _tuning
-search, searches = _tuning._search, []
+search, searches, _tuning.TIMED_FROM = _tuning._search, [], 0
 _tuning._search = lambda *arguments: searches.append(1) or search(*arguments)
-plan = mb.fft.Plan(mb.slab((40, 48, 40)))
+plan = mb.fft.Plan(mb.slab((16, 8, 8)))
 u = mb.random.normal(plan.layout, seed=0)
 mb.testing.assert_allclose(plan.forward(u), np.fft.rfftn(u.gather(None)), atol=1e-10)
 mb.print(len(searches), "scipy" in sys.modules)
@@ -35,6 +35,7 @@ def cache(tmp_path, monkeypatch):
 def searches(cache, monkeypatch):
     """A function that plans, checks the plan, and says how many stages needed a search."""
     search, found = _tuning._search, []
+    monkeypatch.setattr(_tuning, "TIMED_FROM", 0)
     monkeypatch.setattr(_tuning, "_search", lambda *a: found.append(1) or search(*a))
 
     def count(**options):

@@ -3,13 +3,13 @@ import sys
 
 import numpy as np
 import pytest
-from support import every_count, refused, same, sample, spread, world
+from support import refused, same, sample, spread, world
 
 import mpibridge as mb
 from mpibridge._runtime._group import groups
 
 
-@every_count
+@pytest.mark.ranks(1, 2, 4)
 def test_a_loop_leaks_nothing():
     def work(count):
         for i in range(count):

@@ -10,6 +10,22 @@ def test_it_runs_without_peers():
     assert "work space" in output
 
 
+def test_another_shape_dtype_and_grid():
+    flags = ["--shape", 6, 8, 5, "--dtype", "complex64", "--grid", 1, 2, "--workers", 2]
+    output = output_of(2, SCRIPT, *flags, "--repeats", 1, "--peers")
+    assert "complex64 (6, 8, 5) on the cpu, 2 ranks as (1, 2)" in output
+    assert "one thread" in output
+    assert "over the floor" in output
+
+
+def test_a_step_of_the_vortex():
+    assert " ms" in output_of(2, SCRIPT, "vortex", "--sizes", 8, "--repeats", 1, "--peers")
+
+
+def test_planning():
+    assert "the second job on 2 ranks plans 8³" in output_of(0, SCRIPT, "planning", "--sizes", 8)
+
+
 def test_a_wrong_transform_is_not_timed():
     code = f"""
 import runpy, sys, mpibridge as mb
