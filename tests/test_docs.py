@@ -3,6 +3,7 @@ import importlib
 import pkgutil
 import re
 
+import chart
 import numpy as np
 import pytest
 from support import ROOT, output_of
@@ -22,6 +23,15 @@ def test_examples_run_and_print_what_they_say(page, ranks, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     code = code_of(page)
     assert output_of(ranks, "-c", code).splitlines() == re.findall(r"# prints: (.*)", code)
+
+
+def test_the_chart_is_drawn_from_the_table(tmp_path):
+    leads = chart.leads((ROOT / "docs" / "performance.md").read_text(encoding="utf-8"))
+    assert list(leads) == ["FFTW-MPI", "mpi4py-fft", "PencilFFTs"]
+    table = "| Case | FFTW-MPI | B | C |\n|-|-|-|-|\n| 8³ | 1.0, 2.0 | not run | 3 |\n\ntext"
+    assert chart.leads(table) == {"FFTW-MPI": {"8³": 1.5}, "B": {}, "C": {"8³": 3}}
+    chart.draw(leads, tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_links_lead_somewhere():
