@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from . import _boxes, _device
 from ._array import DistArray
+from ._array._base import check_floating
 from ._device import Array
 from ._layout import Layout, check_layout
 
@@ -103,8 +104,7 @@ def _field(
         if seed < 0:
             raise ValueError(f"seed is {seed}, but must not be negative.")
         dtype, device = np.dtype(dtype), _device.resolve(device)
-        if dtype not in (np.float32, np.float64, np.complex64, np.complex128):
-            raise TypeError(f"dtype is {dtype}. Use float32, float64, complex64 or complex128.")
+        check_floating(dtype)
         xp = _device.namespace(device)
         block = xp.empty(layout.local_shape, dtype)
         notes.update(layout=layout, seed=int(seed), dtype=dtype, device=device)

@@ -148,3 +148,8 @@ def check_dtype(dtype: Any) -> np.dtype[Any]:
     if checked.hasobject or checked.subdtype:
         raise TypeError(f"dtype {checked} cannot be sent between ranks. Use a numeric dtype.")
     return checked
+
+
+def check_floating(dtype: np.dtype[Any]) -> None:
+    if dtype not in (np.float32, np.float64, np.complex64, np.complex128):
+        raise TypeError(f"dtype is {dtype}. Use float32, float64, complex64 or complex128.")

@@ -1,6 +1,6 @@
 """Starting and ending MPI, waiting for it, and agreeing on errors."""
 
-from ._cores import cores_per_rank
+from ._cores import threads_per_rank
 from ._datatypes import box_type
 from ._ending import abort
 from ._group import Group
@@ -14,7 +14,6 @@ __all__ = [
     "box_type",
     "cannot_load",
     "communicator",
-    "cores_per_rank",
     "cuda_aware",
     "group_of",
     "library",
@@ -22,5 +21,6 @@ __all__ = [
     "path_of",
     "prepare",
     "print",
+    "threads_per_rank",
     "wait",
 ]

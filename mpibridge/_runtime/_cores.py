@@ -37,13 +37,17 @@ def cores_per_rank() -> float:
     return min(_allowed(0), cores / (launch.local_size if launch else 1))
 
 
+def threads_per_rank() -> int:
+    return max(1, int(cores_per_rank()))
+
+
 def limit_threads() -> None:
     """Hold thread pools to this rank's share, except those that the user has set."""
     if os.environ.get("OMP_NUM_THREADS"):
         return
     import threadpoolctl
 
-    share = max(1, int(cores_per_rank()))
+    share = threads_per_rank()
     os.environ["OMP_NUM_THREADS"] = str(share)  # For libraries that are not loaded yet.
     for pool in threadpoolctl.ThreadpoolController().lib_controllers:
         chosen = any(map(os.environ.get, _OWN_VARIABLES.get(pool.internal_api, ())))

@@ -57,7 +57,7 @@ def check_workers(workers: Any, engine: str) -> int:
         count = operator.index(workers)
     except TypeError:
         raise TypeError(f"workers is {workers!r}. Give a whole number of threads.") from None
-    share = max(1, int(_runtime.cores_per_rank()))
+    share = _runtime.threads_per_rank()
     if count == 0 or count < -share:
         raise ValueError(
             f"workers is {count}. Give a positive number, or count back from this rank's "

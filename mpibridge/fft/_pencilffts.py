@@ -29,8 +29,7 @@ def stages(physical: Shape, spectral: Shape, grid: Shape, order: list[int]) -> l
     partitions = [Partition.even(physical, grid, used[:-1])]
     for whole in reversed(used):
         partitions.append(Partition.even(spectral, grid, [axis for axis in used if axis != whole]))
-    # The last rank's part of every axis is the longest.
-    largest = max(math.prod(_boxes.extent(p.box(p.ranks - 1))) for p in partitions)
+    largest = max(math.prod(p.largest) for p in partitions)
     if largest >= 2**31:
         raise ValueError(
             f"PencilFFTs counts in 32 bits, and a block would have {largest} elements. "

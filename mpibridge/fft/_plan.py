@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array import DistArray, check_array, check_out
+from .._array._base import check_floating
 from .._array._creation import along, check_lengths
 from .._boxes import Shape
 from .._layout import Layout, check_layout
@@ -104,8 +105,7 @@ class Plan:
     ) -> None:
         with check_layout(layout)._group.agreeing("mpibridge.fft.Plan") as notes:
             dtype = np.dtype(dtype)
-            if dtype not in (np.float32, np.float64, np.complex64, np.complex128):
-                raise TypeError(f"dtype is {dtype}. Use float32, float64, complex64 or complex128.")
+            check_floating(dtype)
             if effort not in _EFFORTS:
                 raise ValueError(f"effort is {effort!r}. Use one of {_EFFORTS}.")
             self._axes = axes = check_axes(axes, len(layout.shape))

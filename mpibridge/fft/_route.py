@@ -44,7 +44,7 @@ def route(physical: Partition, spectral: Partition, axes: Shape, halved: int | N
         # Real data has to be halved before anything else makes it complex.
         blocked = halved in pending and halved in here.split
         ready = () if blocked else tuple(axis for axis in pending if axis not in here.split)
-        ready = ready[-3:]  # cuFFT takes no more at once, and a CPU's cache would not hold them.
+        ready = ready[-3:]  # cuFFT takes no more at once.
         shape = tuple(spectral.shape[a] if a in ready else n for a, n in enumerate(here.shape))
         after = _like(here, shape)
         _append(stages, Stage(here, after, ready, halved in ready))

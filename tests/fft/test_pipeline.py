@@ -23,7 +23,7 @@ from support import (
 )
 
 import mpibridge as mb
-from mpibridge import _runtime
+from mpibridge._runtime import _cores
 from mpibridge.fft import _fftw, _pipeline, _tiles, _tuning
 from mpibridge.fft._sides import Piece, Side
 from mpibridge.fft._transform import Work
@@ -193,7 +193,7 @@ def test_workers_is_scipys_argument(monkeypatch):
     u = spread(a)
     same(mb.fft.rfftn(u, None, None, None, False, 2), scipy.fft.rfftn(a))
     same(mb.fft.dctn(u, workers=-1), scipy.fft.dctn(a))
-    monkeypatch.setattr(_runtime, "cores_per_rank", lambda: 4.5)
+    monkeypatch.setattr(_cores, "cores_per_rank", lambda: 4.5)
     assert mb.fft.Plan(u.layout, workers=-2, effort="estimate")._transform.workers == 3
     for kind, match, options in [
         (ValueError, "workers is 0", {"workers": 0}),
