@@ -7,7 +7,7 @@ from . import _gpus, _runtime
 # Before NumPy is imported, so that its thread pool is born at the right size.
 _runtime.prepare()
 
-from . import fft, julia, linalg, mpi, random, spectral, testing  # noqa: E402
+from . import _numpy, fft, julia, linalg, mpi, random, spectral, testing  # noqa: E402, F401
 from ._array import DistArray, coordinates, empty, from_local, ones, scatter, zeros  # noqa: E402
 from ._fuse import fuse  # noqa: E402
 from ._io import load, save, shard  # noqa: E402

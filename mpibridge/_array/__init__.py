@@ -1,6 +1,5 @@
 """The distributed array, and the functions that make one."""
 
-from . import _functions  # noqa: F401 (fills the dispatch table)
 from ._core import DistArray, check_array, check_out
 from ._creation import coordinates, empty, from_local, ones, scatter, zeros
 

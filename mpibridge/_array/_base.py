@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast
 
@@ -173,6 +173,24 @@ def _refuse(what: str) -> NoReturn:
         f"a DistArray cannot be {what}, because no rank holds all of it. "
         "Use .local for this rank's block, or .gather() for the whole array."
     )
+
+
+def check_together(arrays: Sequence[Base]) -> None:
+    """Make sure that distributed arrays lie on one communicator and one device."""
+    first = arrays[0]
+    gpu = _device.gpu_of(first._local)
+    for other in arrays[1:]:
+        if other._layout._group is not first._layout._group:
+            raise ValueError(
+                "the operands lie on different communicators. Put them on layouts of the same one."
+            )
+        if _device.gpu_of(other._local) == gpu:
+            continue
+        if other.device != first.device:
+            raise ValueError(
+                f"the operands lie on {first.device!r} and on {other.device!r}. Move one with .to."
+            )
+        raise ValueError("the operands lie on different GPUs. Move one with .to('cpu').to('gpu').")
 
 
 def check_dtype(dtype: Any) -> np.dtype[Any]:

@@ -2,32 +2,81 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""What stands in for each. Its signature says which of NumPy's arguments it takes."""
+import numpy as np
+
+from .. import _device
+from . import _copies
+from ._base import Base, check_together
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def implements(
-    original: Callable[..., Any], table: dict[Callable[..., Any], Callable[..., Any]] = FUNCTIONS
-) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        table[original] = function
-        return function
-
-    return register
+COMPARED_ELEMENTS = 2**16
+"""Of a plain array among the arguments, the ranks compare so many values."""
 
 
-def unsupported(name: str) -> TypeError:
-    better = "mpibridge.fft" if name.startswith("numpy.fft") else {"numpy.dot": "@"}.get(name)
+class Communicates(enum.Enum):
+    NEVER = enum.auto()
+    ON_A_SPLIT_AXIS = enum.auto()
+    ALWAYS = enum.auto()
+
+
+class Entry(NamedTuple):
+    function: Callable[..., Any]
+    """What stands in for NumPy's. Its signature says which of NumPy's arguments it takes."""
+    topic: str
+    communicates: Communicates
+    is_compared: bool
+    """Whether `dispatch` compares the ranks' arguments before the call."""
+
+
+FUNCTIONS: dict[Callable[..., Any], Entry] = {}
+
+
+class Topic:
+    """Decorators that enter a function into the table, under one heading of the docs."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+
+    def local(self, *originals: Callable[..., Any]) -> Callable[[Function], Function]:
+        """For a function that never communicates."""
+        return self._entering(originals, Communicates.NEVER, False)
+
+    def like_indexing(self, *originals: Callable[..., Any]) -> Callable[[Function], Function]:
+        """For a function that gives a view, unless it has to take a split axis apart."""
+        return self._entering(originals, Communicates.ON_A_SPLIT_AXIS, False)
+
+    def collective(
+        self, *originals: Callable[..., Any], agrees_itself: bool = False
+    ) -> Callable[[Function], Function]:
+        """For a collective function. It is called only if all ranks have the same arguments.
+
+        So it can check them with a plain ``raise``. Only a check of distributed *values* needs
+        `Group.agreeing`.
+        """
+        return self._entering(originals, Communicates.ALWAYS, not agrees_itself)
+
+    def _entering(
+        self, originals: Sequence[Callable[..., Any]], communicates: Communicates, compared: bool
+    ) -> Callable[[Function], Function]:
+        def enter(function: Function) -> Function:
+            for original in originals:
+                FUNCTIONS[original] = Entry(function, self._title, communicates, compared)
+            return function
+
+        return enter
+
+
+def unsupported(name: str, instead: str = "") -> TypeError:
     return TypeError(
-        f"{name} is not supported for a DistArray. {f'Use {better}. ' if better else ''}"
-        "Applied to .gather() it sees the whole array; applied to .local, only this rank's block."
+        f"{name} is not supported for a DistArray. {instead and instead + ' '}Applied to "
+        ".gather(root=None) it sees the whole array; applied to .local, only this rank's block."
     )
 
 
@@ -35,18 +84,66 @@ def dispatch(
     name: str, original: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
     """Call what stands in for `original`, which the user knows as `name`."""
-    if original not in FUNCTIONS:
+    if (entry := FUNCTIONS.get(original)) is None:
         raise unsupported(name)
-    function = FUNCTIONS[original]
-    if problem := misfit(function, len(args), tuple(options)):
+    if not entry.is_compared:
+        _check_fit(name, entry, args, options)
+        return entry.function(*args, **options)
+    arrays = list(distributed([*args, *options.values()]))
+    group = arrays[0]._layout._group
+    with group.turn:
+        with group.agreeing(name) as notes:
+            _check_fit(name, entry, args, options)
+            check_together(arrays)
+            given = _signature(entry.function).bind(*args, **options)
+            given.apply_defaults()
+            notes.update({key: described(x, key != "out") for key, x in given.arguments.items()})
+        for array in arrays:
+            if array is not given.arguments.get("out"):
+                _copies.note_read(array._local)
+        return entry.function(*args, **options)
+
+
+def distributed(values: Sequence[object]) -> Iterator[Base]:
+    """The distributed arrays among `values`, and in the lists and tuples among them."""
+    for value in values:
+        if isinstance(value, Base):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from distributed(value)
+
+
+def described(value: Any, by_value: bool = True) -> object:
+    """An argument as something small, whose ``repr`` is the same on ranks that mean the same."""
+    if isinstance(value, Base):
+        return value._layout, value.dtype, value.device
+    if isinstance(value, list | tuple):
+        return tuple(map(described, value))
+    if isinstance(value, dict):
+        return {key: described(item) for key, item in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if _device.of(value):
+        if not by_value or value.dtype.hasobject:
+            return value.shape, value.dtype
+        checksum = _device.checksum(value.flat[:COMPARED_ELEMENTS])
+        return value.shape, value.dtype, f"checksum {checksum}"
+    is_literal = isinstance(value, int | float | complex | str | slice | range | type | np.dtype)
+    return value if is_literal or value is None else type(value).__name__
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _check_fit(name: str, entry: Entry, args: Sequence[Any], options: Mapping[str, Any]) -> None:
+    if problem := misfit(entry.function, len(args), tuple(options)):
         raise unsupported(f"{name} with {problem}")
-    return function(*args, **options)
 
 
 @functools.cache
 def misfit(function: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> str | None:
     """What keeps `function` from taking so many positional arguments and these keywords."""
-    signature = inspect.signature(function)
+    signature = _signature(function)
     try:
         signature.bind(*range(count), **dict.fromkeys(keywords))
     except TypeError:

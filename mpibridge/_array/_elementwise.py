@@ -15,7 +15,7 @@ from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
 from . import _copies
-from ._base import Base, on_its_gpu
+from ._base import Base, check_together, on_its_gpu
 from ._dispatch import FUNCTIONS, dispatch, unsupported
 
 _SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
@@ -69,24 +69,6 @@ def _merge(a: Partition, b: Partition) -> Partition | None:
     axes, edges = zip(*cuts, strict=True)
     merged = Partition(a.shape, a.grid, axes, edges)
     return merged if len(merged.split) == len(axes) - axes.count(None) else None
-
-
-def check_together(arrays: Sequence[Base]) -> None:
-    """Make sure that distributed arrays lie on one communicator and one device."""
-    first = arrays[0]
-    gpu = _device.gpu_of(first._local)
-    for other in arrays[1:]:
-        if other._layout._group is not first._layout._group:
-            raise ValueError(
-                "the operands lie on different communicators. Put them on layouts of the same one."
-            )
-        if _device.gpu_of(other._local) == gpu:
-            continue
-        if other.device != first.device:
-            raise ValueError(
-                f"the operands lie on {first.device!r} and on {other.device!r}. Move one with .to."
-            )
-        raise ValueError("the operands lie on different GPUs. Move one with .to('cpu').to('gpu').")
 
 
 def common_layout(spread: Sequence[Base], plain: tuple[Shape, ...]) -> Layout:
@@ -186,7 +168,7 @@ class Elementwise(Base, NDArrayOperatorsMixin):
             options = {"axis": 0, "out": out, **options}
             return dispatch(f"numpy.{ufunc.__name__}.reduce", _REDUCTIONS[ufunc], inputs, options)
         if method == "__call__" and ufunc in FUNCTIONS:
-            return FUNCTIONS[ufunc](*inputs, **options)
+            return dispatch(f"numpy.{ufunc.__name__}", ufunc, inputs, options)
         if method != "__call__" or ufunc.signature:
             name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
             raise unsupported(name)

@@ -11,8 +11,8 @@ from .. import _boxes, _device, _exchange
 from .._device import Array
 from .._warnings import warn
 from . import _copies, _masks
-from ._base import Base, collective, on_its_gpu
-from ._elementwise import align, check_target, check_together, summary
+from ._base import Base, check_together, collective, on_its_gpu
+from ._elementwise import align, check_target, summary
 from ._selection import Selection, expand, reaches_across
 
 LARGEST_QUIET_COPY = 2**24

@@ -48,5 +48,5 @@ class SparseMatrix(DistArray):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc is np.matmul and method == "__call__":
-            return FUNCTIONS[np.matmul](*inputs, **options)
+            return FUNCTIONS[np.matmul].function(*inputs, **options)
         return self._local

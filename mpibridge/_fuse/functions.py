@@ -9,10 +9,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device
-from .._array._dispatch import implements
+from .._array._dispatch import Function
 from .._device import Array
 from . import promotion
 from .symbols import FUNCTIONS, Symbol, cannot, node_of, operand_of
+
+
+def _fuses(original: Callable[..., object]) -> Callable[[Function], Function]:
+    def enter(function: Function) -> Function:
+        FUNCTIONS[original] = function
+        return function
+
+    return enter
+
 
 FUNCTIONS[np.real] = lambda val: val.real
 FUNCTIONS[np.imag] = lambda val: val.imag
@@ -29,12 +38,12 @@ FUNCTIONS[np.isneginf] = lambda x: np.isinf(x) & np.signbit(x)
 FUNCTIONS[np.fix] = lambda x: np.trunc(x)
 
 
-@implements(np.result_type, FUNCTIONS)
+@_fuses(np.result_type)
 def result_type(*operands: Array) -> np.dtype[np.generic]:
     return np.result_type(*(x.dtype if isinstance(x, Symbol) else x for x in operands))
 
 
-@implements(np.full_like, FUNCTIONS)
+@_fuses(np.full_like)
 def full_like(a: Symbol, fill_value: object, dtype: DTypeLike | None = None) -> Symbol:
     return a.filled(fill_value, a.dtype if dtype is None else np.dtype(dtype))
 
@@ -44,12 +53,12 @@ FUNCTIONS[np.empty_like] = lambda prototype, dtype=None: full_like(prototype, 0,
 FUNCTIONS[np.ones_like] = lambda a, dtype=None: full_like(a, 1, dtype)
 
 
-@implements(np.where, FUNCTIONS)
+@_fuses(np.where)
 def where(condition: object, x: object, y: object) -> Symbol:
     return Symbol(promotion.where(*map(operand_of, (condition, x, y))))
 
 
-@implements(np.select, FUNCTIONS)
+@_fuses(np.select)
 def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
     dtype = np.result_type(*choicelist, default)
     result = Symbol(promotion.cast(operand_of(default), dtype))
@@ -58,7 +67,7 @@ def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Arra
     return result
 
 
-@implements(np.clip, FUNCTIONS)
+@_fuses(np.clip)
 def clip(
     a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
 ) -> Array:
@@ -69,20 +78,20 @@ def clip(
     return result
 
 
-@implements(np.angle, FUNCTIONS)
+@_fuses(np.angle)
 def angle(z: Array, deg: bool = False) -> Array:
     radians = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return radians * (180 / math.pi) if deg else radians
 
 
-@implements(np.sinc, FUNCTIONS)
+@_fuses(np.sinc)
 def sinc(x: Array) -> Array:
     x = math.pi * x
     x = np.where(x, x, np.finfo(x.dtype).eps)
     return np.sin(x) / x
 
 
-@implements(np.polyval, FUNCTIONS)
+@_fuses(np.polyval)
 def polyval(p: Array, x: Array) -> Array:
     if isinstance(p, Symbol):
         raise cannot("numpy.polyval with coefficients in an array argument", "Pass a tuple.")
@@ -92,7 +101,7 @@ def polyval(p: Array, x: Array) -> Array:
     return total
 
 
-@implements(np.isclose, FUNCTIONS)
+@_fuses(np.isclose)
 def isclose(
     a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
 ) -> Array:
@@ -107,8 +116,8 @@ def _on_both_parts(function: Callable[[Array], Array], z: Array) -> Array:
     return Symbol(promotion.from_parts(function(z.real).node, function(z.imag).node))
 
 
-@implements(np.round, FUNCTIONS)
-@implements(np.around, FUNCTIONS)
+@_fuses(np.round)
+@_fuses(np.around)
 def round_(a: Array, decimals: int = 0) -> Array:
     if a.dtype.kind in "iu":
         return a.copy() if decimals >= 0 else round_(a.astype(float), decimals).astype(a.dtype)
@@ -118,7 +127,7 @@ def round_(a: Array, decimals: int = 0) -> Array:
     return _on_both_parts(lambda x: np.rint(x * scale) / scale if decimals else np.rint(x), a)
 
 
-@implements(np.nan_to_num, FUNCTIONS)
+@_fuses(np.nan_to_num)
 def nan_to_num(
     x: Array,
     copy: bool = True,

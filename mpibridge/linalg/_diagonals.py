@@ -9,9 +9,11 @@ import numpy as np
 
 from .. import _device, _exchange
 from .._array import DistArray, _combine, check_array
-from .._array._dispatch import implements, unsupported
+from .._array._dispatch import Topic, unsupported
 from .._boxes import Partition
 from .._device import Array
+
+_TABLE = Topic("Products and matrices")
 
 
 def _square(a: DistArray, k: int) -> tuple[Array, int]:
@@ -28,7 +30,7 @@ def _span(shape: tuple[int, ...], k: int) -> tuple[int, int]:
     return first, max(0, min(shape[0], shape[1] - k) - first)
 
 
-@implements(np.diag)
+@_TABLE.collective(np.diag, agrees_itself=True)
 def diag(v: DistArray, k: int = 0) -> Any:
     with v._agreeing("numpy.diag") as notes:
         notes["k"] = k = operator.index(k)
@@ -57,7 +59,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
     return whole[first : first + count]
 
 
-@implements(np.trace)
+@_TABLE.collective(np.trace, agrees_itself=True)
 def trace(a: DistArray, offset: int = 0, *, dtype: Any = None) -> Any:
     if a.ndim != 2:
         raise (
@@ -68,7 +70,7 @@ def trace(a: DistArray, offset: int = 0, *, dtype: Any = None) -> Any:
     return _device.put(diag(a, offset).sum(dtype=dtype), "cpu")[()]
 
 
-@implements(np.fill_diagonal)
+@_TABLE.collective(np.fill_diagonal, agrees_itself=True)
 def fill_diagonal(a: DistArray, val: Any) -> None:
     with check_array(a, "a")._agreeing("numpy.fill_diagonal") as notes:
         if a.ndim != 2:

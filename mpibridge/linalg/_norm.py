@@ -9,7 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import implements, unsupported
+from .._array._dispatch import Topic, unsupported
+
+_TABLE = Topic("Products and matrices")
 
 TOLERANCE = {4: 1e-5, 8: 1e-10}
 """The relative error at which the iteration stops, by the bytes of a real number."""
@@ -17,7 +19,7 @@ TOLERANCE = {4: 1e-5, 8: 1e-10}
 MOST_STEPS = 3000
 
 
-@implements(np.linalg.norm)
+@_TABLE.collective(np.linalg.norm, agrees_itself=True)
 def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     with x._agreeing("numpy.linalg.norm") as notes:
         axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)

@@ -9,12 +9,14 @@ import numpy as np
 from .. import _boxes, _device, _exchange, _runtime
 from .._array import DistArray, check_array
 from .._array._combine import summing_dtype
-from .._array._dispatch import implements, unsupported
+from .._array._dispatch import Topic, unsupported
 from .._array._sparse import SparseMatrix
 from .._boxes import Partition, even_edges
 from .._device import Array
 from . import _ring
 from ._ring import Matrix
+
+_TABLE = Topic("Products and matrices")
 
 _TILE = 2**16
 """Differences that are held at a time for distances."""
@@ -103,7 +105,7 @@ def _product(a: Matrix, b: Matrix, dtype: np.dtype[Any], xp: Any, group: _runtim
     return result.split(axis, edges, group)
 
 
-@implements(np.matmul)
+@_TABLE.collective(np.matmul, agrees_itself=True)
 def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
     first = next(x for x in (a, b, out) if isinstance(x, DistArray))

@@ -65,6 +65,12 @@ def _replace_compiler(module):
     module._compile_module_with_cache = driver.compile_module
 
 
+def _replace_thrust(module):
+    from . import thrust
+
+    module.sort, module.argsort = thrust.sort, thrust.argsort
+
+
 def _replace_nvtx(module):
     module.RangePush = lambda name, color=-1: activity.note("ranges", name)
 
@@ -98,6 +104,7 @@ _AFTER_IMPORT = {
     "cupy_backends.cuda.api.driver": _replace_driver,
     "cupy_backends.cuda.libs.nvtx": _replace_nvtx,
     "cupy.cuda.compiler": _replace_compiler,
+    "cupy.cuda.thrust": _replace_thrust,
 }
 
 

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import _device
-from ._base import check_dtype
-from ._combine import summing_dtype
-from ._core import DistArray, check_array
-from ._creation import filled
-from ._dispatch import FUNCTIONS, implements, unsupported
-from ._elementwise import align, apply
+from .._array._base import check_dtype
+from .._array._combine import summing_dtype
+from .._array._core import DistArray, check_array
+from .._array._creation import filled
+from .._array._dispatch import Topic, unsupported
+from .._array._elementwise import align, apply
+
+_TABLE = Topic("Blockwise")
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -37,41 +39,42 @@ def _like(name: str, a: DistArray, dtype: Any = None) -> DistArray:
 
 
 for _name in "sum mean var std min max any all argmin argmax cumsum cumprod copy astype".split():  # noqa: SIM905
-    FUNCTIONS[getattr(np, _name)] = _method(_name)
-FUNCTIONS[np.amin], FUNCTIONS[np.amax] = FUNCTIONS[np.min], FUNCTIONS[np.max]
+    _TABLE.local(getattr(np, _name))(_method(_name))
+_TABLE.local(np.amin)(_method("min"))
+_TABLE.local(np.amax)(_method("max"))
 for _name in ("empty", "zeros", "ones"):
-    FUNCTIONS[getattr(np, _name + "_like")] = functools.partial(_like, _name)
-FUNCTIONS[np.shape] = lambda a: a.shape
-FUNCTIONS[np.ndim] = lambda a: a.ndim
-FUNCTIONS[np.real] = lambda val: val.real
-FUNCTIONS[np.imag] = lambda val: val.imag
-FUNCTIONS[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
-FUNCTIONS[np.isrealobj] = lambda x: x.dtype.kind != "c"
+    _TABLE.local(getattr(np, _name + "_like"))(functools.partial(_like, _name))
+_TABLE.local(np.shape)(lambda a: a.shape)
+_TABLE.local(np.ndim)(lambda a: a.ndim)
+_TABLE.local(np.real)(lambda val: val.real)
+_TABLE.local(np.imag)(lambda val: val.imag)
+_TABLE.local(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+_TABLE.local(np.isrealobj)(lambda x: x.dtype.kind != "c")
 
 
 def _xp(*operands: Any) -> Any:
     return next(operand for operand in operands if isinstance(operand, DistArray)).xp
 
 
-@implements(np.result_type)
+@_TABLE.local(np.result_type)
 def result_type(*operands: Any) -> np.dtype[Any]:
     return np.result_type(*(x.dtype if isinstance(x, DistArray) else x for x in operands))
 
 
-@implements(np.size)
+@_TABLE.local(np.size)
 def size(a: DistArray, axis: Any = None) -> int:
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
     return math.prod(a.shape[axis] for axis in axes)
 
 
-@implements(np.full_like)
+@_TABLE.local(np.full_like)
 def full_like(a: DistArray, fill_value: Any, dtype: Any = None) -> DistArray:
     result = _like("empty", a, dtype)
     result[...] = fill_value
     return result
 
 
-@implements(np.where)
+@_TABLE.local(np.where)
 def where(condition: Any, *choices: Any) -> Any:
     if not choices:
         raise unsupported("numpy.where with one argument")
@@ -80,36 +83,36 @@ def where(condition: Any, *choices: Any) -> Any:
     return apply(_device.where, condition, *choices)
 
 
-@implements(np.angle)
+@_TABLE.local(np.angle)
 def angle(z: DistArray, deg: bool = False) -> Any:
     return apply(lambda block: _device.angle(block, deg), z)
 
 
-@implements(np.round)
-@implements(np.around)
+@_TABLE.local(np.round)
+@_TABLE.local(np.around)
 def round_(a: DistArray, decimals: int = 0) -> Any:
     rounded = apply(lambda block: a.xp.round(block, decimals), a)
     return rounded.copy() if rounded.local is a.local else rounded
 
 
-@implements(np.clip)
+@_TABLE.local(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
     return apply(_device.clip, a, *bounds)
 
 
-@implements(np.isclose)
+@_TABLE.local(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     xp = _xp(a, b, rtol, atol)
     return apply(lambda *parts: xp.isclose(*parts, equal_nan), a, b, rtol, atol)
 
 
-@implements(np.allclose)
+@_TABLE.local(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-@implements(np.stack)
+@_TABLE.local(np.stack)
 def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> DistArray:
     if isinstance(arrays, DistArray):
         raise unsupported("numpy.stack of a single array")
@@ -126,12 +129,12 @@ def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> DistArr
     return DistArray._wrap(xp.ascontiguousarray(block), layout._with(partition))
 
 
-@implements(np.transpose)
+@_TABLE.local(np.transpose)
 def transpose(a: DistArray, axes: Any = None) -> DistArray:
     return a.transpose(axes)
 
 
-@implements(np.average)
+@_TABLE.local(np.average)
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
@@ -160,7 +163,7 @@ def average(
     return (mean, total) if returned else mean
 
 
-@implements(np.vdot)
+@_TABLE.local(np.vdot)
 def vdot(a: Any, b: Any) -> Any:
     if np.shape(a) != np.shape(b):
         kind = ValueError if np.size(a) != np.size(b) else TypeError
