@@ -7,12 +7,13 @@ from . import _gpus, _runtime
 # Before NumPy is imported, so that its thread pool is born at the right size.
 _runtime.prepare()
 
-from . import _numpy, fft, julia, linalg, mpi, random, spectral, testing  # noqa: E402, F401
-from ._array import DistArray, coordinates, empty, from_local, ones, scatter, zeros  # noqa: E402
+from . import fft, julia, linalg, mpi, random, spectral, testing  # noqa: E402
+from ._array import DistArray, coordinates, empty, from_local, full, ones, scatter, zeros  # noqa: E402
 from ._fuse import fuse  # noqa: E402
 from ._io import load, save, shard  # noqa: E402
 from ._launcher import launch  # noqa: E402
 from ._layout import Layout, pencil, slab  # noqa: E402
+from ._numpy import map_overlap  # noqa: E402
 from ._runtime import cuda_aware, print  # noqa: E402
 from ._warnings import UsageWarning  # noqa: E402
 
@@ -28,11 +29,13 @@ __all__ = [
     "empty",
     "fft",
     "from_local",
+    "full",
     "fuse",
     "julia",
     "launch",
     "linalg",
     "load",
+    "map_overlap",
     "mpi",
     "ones",
     "pencil",

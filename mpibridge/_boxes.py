@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -225,3 +225,24 @@ class Partition:
             return self.renumber(shape, {axis: axis for axis in kept})
         shape = tuple(self.shape[axis] for axis in kept)
         return self.renumber(shape, {axis: i for i, axis in enumerate(kept)})
+
+
+@dataclass(frozen=True, repr=False)
+class Listed(Partition):
+    """Any box for each rank, as the target of a move. They may overlap, and leave gaps."""
+
+    boxes: tuple[Box, ...]
+
+    __hash__ = Partition.__hash__
+
+    @classmethod
+    def of(cls, shape: Shape, boxes: Iterable[Box]) -> Listed:
+        listed = tuple(boxes)
+        return cls(shape, (len(listed),), (None,), ((),), listed)
+
+    @cached_property
+    def largest(self) -> Shape:
+        return max(map(extent, self.boxes), key=math.prod)
+
+    def box(self, rank: int) -> Box:
+        return self.boxes[rank]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from . import _boxes, _picture, _runtime
+from . import _boxes, _device, _picture, _runtime
 from ._boxes import Partition, Shape
 from ._device import Array
 
@@ -42,6 +42,11 @@ class Layout:
     def _with(self, partition: Partition) -> Layout:
         """Another partition on the same communicator."""
         return self if partition == self._partition else Layout(partition, self._comm, self._group)
+
+    @property
+    def _in_c_order(self) -> Layout:
+        """The same partition, without the memory order that Julia may have given it."""
+        return Layout(self._partition, self._comm, self._group) if self._order else self
 
     def _arrange(self, block: Array, in_c_order: Callable[[Array], Array]) -> Array:
         """Make a new block in this layout's memory order, by a function that gives C order."""
@@ -146,7 +151,7 @@ class Layout:
         -------
         int or numpy.ndarray
         """
-        shape, partition = self.shape, self._partition
+        shape = self.shape
         if len(shape) == 1 and not isinstance(index, tuple):
             index = (index,)
         if not isinstance(index, Iterable) or len(index := tuple(index)) != len(shape):
@@ -159,15 +164,22 @@ class Layout:
                 raise IndexError(
                     f"index {outside[0]} is out of bounds for axis {axis} with size {n}"
                 )
-        rank = np.zeros(indices[0].shape, np.intp)
-        for split, parts, edges in zip(
-            partition.axes, partition.grid, partition.edges, strict=True
-        ):
-            rank *= parts
-            if split is not None:
-                wrapped = indices[split].astype(np.intp) % shape[split]
-                rank += np.searchsorted(edges, wrapped, side="right") - 1
+        rank = self._owners(
+            [i.astype(np.intp) % max(n, 1) for i, n in zip(indices, shape, strict=True)]
+        )
         return rank if rank.ndim else int(rank)
+
+    def _owners(self, indices: Sequence[Array]) -> Array:
+        """`owner`, for arrays of one shape and device that are in range. Only split axes count."""
+        xp, partition = _device.xp_of(indices[0]), self._partition
+        rank = xp.zeros(indices[0].shape, np.intp)
+        for axis, parts, edges in zip(partition.axes, partition.grid, partition.edges, strict=True):
+            rank *= parts
+            if axis is not None:
+                rank += _device.searchsorted(
+                    xp.asarray(edges[1:-1], np.intp), indices[axis], "right"
+                )
+        return rank
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Layout):

@@ -1,7 +1,7 @@
 """The distributed array, and the functions that make one."""
 
 from ._core import DistArray, check_array, check_out
-from ._creation import coordinates, empty, from_local, ones, scatter, zeros
+from ._creation import coordinates, empty, from_local, full, ones, scatter, zeros
 
 __all__ = [
     "DistArray",
@@ -10,6 +10,7 @@ __all__ = [
     "coordinates",
     "empty",
     "from_local",
+    "full",
     "ones",
     "scatter",
     "zeros",

@@ -128,6 +128,16 @@ class Base:
         return self._local.dtype  # type: ignore[no-any-return]
 
     @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the whole array."""
+        return self.size * self.itemsize
+
+    @property
     def device(self) -> str:
         """Where the block lies: ``"cpu"`` or ``"gpu"``."""
         return _device.of(self._local) or "cpu"
@@ -144,7 +154,7 @@ class Base:
         return f"DistArray({self._layout!r}, dtype={self.dtype}, device={self.device!r})"
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        _refuse("converted to a NumPy array")
+        _refuse("converted to a NumPy array", _UNASKED)
 
     def __bool__(self) -> NoReturn:
         _refuse("used as a truth value (but see .any() and .all())")
@@ -168,10 +178,17 @@ class Base:
         _refuse("pickled")
 
 
-def _refuse(what: str) -> NoReturn:
+_UNASKED = (
+    " NumPy also converts it in a few calls that it does not pass on to us. For table[u] or "
+    "np.take(table, u), write mpibridge.map_overlap(lambda block: table[block], u, 0), with the "
+    "table on the device of u. For np.ascontiguousarray(u), add like=u."
+)
+
+
+def _refuse(what: str, advice: str = "") -> NoReturn:
     raise TypeError(
         f"a DistArray cannot be {what}, because no rank holds all of it. "
-        "Use .local for this rank's block, or .gather() for the whole array."
+        "Use .local for this rank's block, or .gather() for the whole array." + advice
     )
 
 

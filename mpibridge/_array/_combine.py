@@ -26,7 +26,7 @@ def _dims(u: Base, axes: Shape) -> list[int]:
     return [dim for dim, axis in enumerate(u._layout._partition.axes) if axis in axes]
 
 
-def _across(u: Base, axes: Shape, partial: Array, function: Callable[[Array], Array]) -> Array:
+def across(u: Base, axes: Shape, partial: Array, function: Callable[[Array], Array]) -> Array:
     """Apply `function` to the stack of `partial` from all ranks that share the `axes` with us.
 
     It gets some columns of the stack. It gives either one row for all, or a row for each rank.
@@ -84,7 +84,7 @@ def reduce(
     if not _dims(u, axes):
         return xp.ascontiguousarray(partial)
     function, rows = getattr(xp, name), slice(None) if has_identity else _holders(u, axes)
-    return _across(
+    return across(
         u, axes, partial, lambda stack: function(stack[rows], axis=0, keepdims=True, **options)
     )
 
@@ -120,9 +120,9 @@ def locate(u: Base, name: str, axis: int | None) -> Array:
     if not _dims(u, axes):
         return xp.ascontiguousarray(index)
     rows = _holders(u, axes)
-    best = _across(u, axes, value, lambda s: getattr(xp, name)(s[rows], axis=0, keepdims=True))
+    best = across(u, axes, value, lambda s: getattr(xp, name)(s[rows], axis=0, keepdims=True))
     candidate = xp.where((value == best) | (value != value), index, nowhere)
-    return _across(u, axes, candidate, lambda stack: stack.min(axis=0, keepdims=True))
+    return across(u, axes, candidate, lambda stack: stack.min(axis=0, keepdims=True))
 
 
 def scan(u: Base, name: str, axis: int, dtype: np.dtype[Any]) -> Array:
@@ -140,7 +140,7 @@ def scan(u: Base, name: str, axis: int, dtype: np.dtype[Any]) -> Array:
             return before
 
         total = result.sum(axis=axis, keepdims=True, dtype=summing_dtype(dtype))
-        result[first] += _across(u, (axis,), total, sums_before)
+        result[first] += across(u, (axis,), total, sums_before)
     # The product of a block alone can overflow where the running product does not, and zero times
     # that is NaN. So the running product is handed from rank to rank.
     chain = [line[row] for row in _holders(u, (axis,))] if name == "cumprod" else []

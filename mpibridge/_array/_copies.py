@@ -26,10 +26,15 @@ from . import _held
 if TYPE_CHECKING:
     from ._selection import Selection
 
-_LOST = (
+LOST_IN_AN_INDEX = (
     "this index of a split axis gave a copy, where NumPy gives a view. The copy was changed and "
     "never assigned back, so the array itself is as it was. Write u[index] = values or "
     "u[index] += values with a single index, or take .copy() if you mean a copy."
+)
+LOST_IN_A_CALL = (
+    "this call had to copy the array, where NumPy gives a view. The copy was changed and never "
+    "assigned back, so the array itself is as it was. Write u[...] = v.reshape(u.shape) after "
+    "changing a reshaped v, or take .copy() if you mean a copy."
 )
 
 watched: dict[int, _Watch] = {}
@@ -85,7 +90,8 @@ class Place(NamedTuple):
 class _Watch:
     """Our own calls say when they write. A plain array is watched by its checksum."""
 
-    def __init__(self, memory: Array, copy: Array, source: Array, place: Place) -> None:
+    def __init__(self, memory: Array, copy: Array, source: Array, place: Place, lost: str) -> None:
+        self._lost = lost
         self.place, self.key, self.source_key = place, id(copy), id(_device.owner(source))
         self.written = self.missed = False
         self._memory, self._line = memory, _warnings.users_line()
@@ -132,11 +138,11 @@ class _Watch:
         if watched.pop(self.key, None) is None or not self.has_changed():
             return
         if _warnings.are_errors():  # Python would swallow an exception from here.
-            _runtime.abort(f"lost a write. At {self._line.path}:{self._line.number}, {_LOST}")
-        _warnings.warn(_LOST, self._line)
+            _runtime.abort(f"lost a write. At {self._line.path}:{self._line.number}, {self._lost}")
+        _warnings.warn(self._lost, self._line)
 
 
-def watch(memory: Array, source: Array, place: Place) -> Array:
+def watch(memory: Array, source: Array, place: Place, lost: str = LOST_IN_AN_INDEX) -> Array:
     """The contiguous copy of a `place` in `source`, as an array whose death can be seen."""
     if isinstance(memory, np.ndarray):
         # A view of this has it for its base, since NumPy looks no further than the last array.
@@ -146,7 +152,7 @@ def watch(memory: Array, source: Array, place: Place) -> Array:
         copy = np.ndarray(memory.shape, memory.dtype, owner)
     else:
         owner = copy = _device.cupy().ndarray(memory.shape, memory.dtype, memory.data)
-    _Watch(memory, owner, source, place)
+    _Watch(memory, owner, source, place, lost)
     return copy
 
 

@@ -17,13 +17,13 @@ from . import _copies
 from ._base import check_dtype, collective, on_its_gpu
 from ._dispatch import dispatch
 from ._halo import Halos
-from ._indexing import Indexing
+from ._methods import Methods, refuse_the_rest
 from ._operators import Operators
 from ._reductions import Reductions
 from ._window import Windows
 
 
-class DistArray(Operators, Halos, Indexing, Reductions, Windows):
+class DistArray(Operators, Halos, Methods, Reductions, Windows):
     """An array split over ranks. Making one is collective.
 
     Everything about it means the whole array; only `local` is this rank's block. Attributes,
@@ -226,6 +226,7 @@ class DistArray(Operators, Halos, Indexing, Reductions, Windows):
 
 
 DistArray._result_class = DistArray
+refuse_the_rest(DistArray)
 
 
 def on_one_rank(shape: _boxes.Shape, root: int, ranks: int) -> Partition:

@@ -15,6 +15,7 @@ from .._device import Array
 from .._layout import Layout, check_layout, check_rank
 from ._base import check_dtype
 from ._core import DistArray, check_block, on_one_rank, wrap
+from ._dispatch import described
 from ._halo import Halo
 
 if TYPE_CHECKING:
@@ -104,6 +105,32 @@ def ones(
 ) -> DistArray:
     """An array of ones, with the arguments of `empty`. Collective."""
     return _allocate("ones", layout, dtype, device, halo, periodic)
+
+
+def full(
+    layout: Layout,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+    halo: PerAxis = 0,
+    periodic: PerAxis = True,
+) -> DistArray:
+    """An array of `fill_value`, with the other arguments of `empty`. Collective.
+
+    `fill_value` is broadcast to the whole shape, and gives the dtype if none is named.
+
+    Examples
+    --------
+    >>> mb.full(mb.slab(3), 7).gather(root=None)
+    array([7, 7, 7])
+    """
+    with check_layout(layout)._group.agreeing("mpibridge.full") as notes:
+        value = fill_value if isinstance(fill_value, DistArray) else _device.admit(fill_value)
+        notes["fill_value"] = described(value)
+    u = _allocate("empty", layout, value.dtype if dtype is None else dtype, device, halo, periodic)
+    u[...] = fill_value
+    return u
 
 
 def from_local(block: Array, axis: int = 0, *, comm: Intracomm | None = None) -> DistArray:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import _device
+from .. import _device, _transport
 from . import _copies
 from ._base import Base, check_together
 
@@ -98,6 +98,7 @@ def dispatch(
             given = _signature(entry.function).bind(*args, **options)
             given.apply_defaults()
             notes.update({key: described(x, key != "out") for key, x in given.arguments.items()})
+            notes["MPIBRIDGE_TRANSPORT"] = _transport.setting()
         for array in arrays:
             if array is not given.arguments.get("out"):
                 _copies.note_read(array._local)
@@ -125,7 +126,7 @@ def described(value: Any, by_value: bool = True) -> object:
         return value.item()
     if _device.of(value):
         if not by_value or value.dtype.hasobject:
-            return value.shape, value.dtype
+            return value.shape, value.dtype, _device.writeable(value)
         checksum = _device.checksum(value.flat[:COMPARED_ELEMENTS])
         return value.shape, value.dtype, f"checksum {checksum}"
     is_literal = isinstance(value, int | float | complex | str | slice | range | type | np.dtype)

@@ -22,6 +22,7 @@ _SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
 _KNOWN = (Base, *_SCALARS)
 _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: np.sum,
+    np.multiply: np.prod,
     np.maximum: np.max,
     np.minimum: np.min,
     np.logical_and: np.all,
@@ -30,7 +31,7 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
 
 
 @functools.lru_cache(maxsize=256)
-def _broadcast(partitions: tuple[Partition, ...], plain: tuple[Shape, ...]) -> Partition:
+def broadcast(partitions: tuple[Partition, ...], plain: tuple[Shape, ...]) -> Partition:
     """The one partition under which each rank already holds what it needs of every operand."""
     shape = np.broadcast_shapes(*(p.shape for p in partitions), *plain)
     result = None
@@ -76,7 +77,7 @@ def common_layout(spread: Sequence[Base], plain: tuple[Shape, ...]) -> Layout:
     check_together(spread)
     layout = spread[0]._layout
     if plain or not all(other._layout._is(layout) for other in spread):
-        layout = layout._with(_broadcast(tuple(x._layout._partition for x in spread), plain))
+        layout = layout._with(broadcast(tuple(x._layout._partition for x in spread), plain))
     for other in spread:  # Only on the layout that Julia has given is a result of use to its plans.
         if other._layout._order and not layout._order and other._layout._is_like(layout):
             layout = other._layout
@@ -167,6 +168,8 @@ class Elementwise(Base, NDArrayOperatorsMixin):
             (out,) = options.pop("out", (None,))
             options = {"axis": 0, "out": out, **options}
             return dispatch(f"numpy.{ufunc.__name__}.reduce", _REDUCTIONS[ufunc], inputs, options)
+        if method == "at":
+            return dispatch(f"numpy.{ufunc.__name__}.at", np.ufunc.at, (ufunc, *inputs), options)
         if method == "__call__" and ufunc in FUNCTIONS:
             return dispatch(f"numpy.{ufunc.__name__}", ufunc, inputs, options)
         if method != "__call__" or ufunc.signature:

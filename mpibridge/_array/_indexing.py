@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from .._device import Array
 from .._warnings import warn
 from . import _copies, _masks
 from ._base import Base, check_together, collective, on_its_gpu
+from ._dispatch import dispatch
 from ._elementwise import align, check_target, summary
-from ._selection import Selection, expand, reaches_across
+from ._selection import Selection, expand, has_arrays, reaches_across
 
 LARGEST_QUIET_COPY = 2**24
 """The bytes that an index may give to every rank without a warning."""
@@ -23,8 +25,10 @@ class Indexing(Base):
     @on_its_gpu
     def __getitem__(self, key: Any) -> Any:
         """Read by global index: a view if no split axis is touched, else a copy. Collective."""
-        if _masks.is_mask(key):
+        if _masks.is_whole_mask(key, self):
             return _masks.read(self, key)
+        if has_arrays(key):
+            return dispatch("indexing with arrays", operator.getitem, (self, key), {})
         entries = expand(key, self.ndim)
         if reaches_across(entries, self._layout._partition):
             return self._copy_of(entries)
@@ -62,9 +66,12 @@ class Indexing(Base):
         """Assign by global index. Collective."""
         if not _device.writeable(self._local):
             raise ValueError("assignment destination is read-only")
-        if _masks.is_mask(key):
+        if _masks.is_whole_mask(key, self):
             _masks.assign(self, key, value)
             _copies.note_write(self._local)
+            return
+        if has_arrays(key):
+            dispatch("assigning through arrays", operator.setitem, (self, key, value), {})
             return
         entries = expand(key, self.ndim)
         if self._layout._group.checks:
@@ -84,7 +91,7 @@ class Indexing(Base):
 
     def _assign_plain(self, entries: list[Any], value: Any) -> Selection:
         """Ranks that own none of it go through the same checks, and so raise the same errors."""
-        selection, value = Selection(entries, self._layout), _operand(value, self.dtype)
+        selection, value = Selection(entries, self._layout), plain_value(value, self.dtype)
         box = selection.wanted(value.shape).box(self._layout._group.rank)
         self._store(selection, _device.put(value[(*_boxes.slices(box), ...)], self.device))
         return selection
@@ -113,20 +120,29 @@ class Indexing(Base):
             check_together([self, value])
             wanted = selection.wanted(value.shape)
             notes.update({"the index": selection.ranges, "the value": summary(value)})
-        part = _exchange.moved(value._local, value._layout._partition, wanted, group)
-        self._store(selection, part)
+        source, target = value._local, self._selected(selection)
+        shape = _boxes.extent(wanted.box(group.rank))
+        fits = target is not None and (target.shape, target.dtype) == (shape, value.dtype)
+        arrives_in_place = fits and not _device.overlap(target, source)
+        part = target if arrives_in_place else self.xp.empty(shape, value.dtype)
+        move = _exchange.plan(value._layout._partition, wanted, group.rank)
+        _exchange.run(move, group, source, part)
+        if not arrives_in_place:
+            self._store(selection, part)
         return selection
 
+    def _selected(self, selection: Selection) -> Array | None:
+        """A view of this rank's elements of a selection, if it has any."""
+        elements = self._local[selection.local]
+        return elements[selection.flips][selection.reshaping] if elements.size else None
+
     def _store(self, selection: Selection, part: Array) -> None:
-        """Assign to this rank's elements of a selection."""
-        target = self._local[selection.local]
-        if target.size:
-            target = target[selection.flips][selection.reshaping]
+        if (target := self._selected(selection)) is not None:
             extra = max(0, part.ndim - target.ndim)  # NumPy lets a value have leading axes of 1.
             _device.assign(target, part.reshape(part.shape[extra:]) if extra else part)
 
 
-def _operand(value: Any, dtype: np.dtype[Any]) -> Array:
+def plain_value(value: Any, dtype: np.dtype[Any]) -> Array:
     """A plain value as an array. One that could fail to convert does so here, on every rank."""
     if _device.of(value) == "gpu":
         return value

@@ -12,17 +12,14 @@ from ._combine import flatten
 from ._elementwise import align, check_target, summary
 
 
-def is_mask(key: Any) -> bool:
+def is_whole_mask(key: Any, u: Base) -> bool:
     array = isinstance(key, Base) or _device.of(key) is not None
-    return array and key.dtype == bool and key.ndim > 0
+    return array and key.dtype == bool and key.ndim == u.ndim
 
 
 def _local_mask(u: Base, mask: Any) -> Array:
     if mask.shape != u.shape:
-        leading = mask.shape == u.shape[: mask.ndim]
-        raise (TypeError if leading else IndexError)(
-            f"a mask must have the array's whole shape {u.shape}, but has {mask.shape}."
-        )
+        raise IndexError(f"a mask of shape {mask.shape} does not fit the shape {u.shape}.")
     _device.check_kernels_take(u._local)
     layout, (_, part) = align([u, mask])
     check_target(u, layout)

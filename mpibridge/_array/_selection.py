@@ -50,6 +50,12 @@ def _mirror(box: Box, shape: Shape, axes: frozenset[int]) -> Box:
     return tuple((n - b, n - a) if axis in axes else (a, b) for axis, ((a, b), n) in pairs)
 
 
+def has_arrays(key: object) -> bool:
+    """Whether an index is what NumPy calls advanced."""
+    entries = key if isinstance(key, tuple) else (key,)
+    return any(isinstance(e, list | tuple | range) or getattr(e, "ndim", 0) for e in entries)
+
+
 def expand(key: Any, ndim: int) -> list[Any]:
     """One integer or slice for each axis, with any None between them."""
     entries = list(key) if isinstance(key, tuple) else [key]
@@ -61,8 +67,8 @@ def expand(key: Any, ndim: int) -> list[Any]:
             simple = entry.ndim == 0 and entry.dtype.kind in "iu"
         if not simple or isinstance(entry, bool):
             raise TypeError(
-                "a DistArray is indexed with integers, slices, None and `...`, or with one mask of "
-                f"its whole shape; not with {type(entry).__name__}. Otherwise index .local."
+                "a DistArray is indexed with integers, slices, None, `...`, and arrays with at "
+                f"least one axis; not with {type(entry).__name__}. Otherwise index .local."
             )
     dots = [i for i, entry in enumerate(entries) if entry is ...]
     if len(dots) > 1:

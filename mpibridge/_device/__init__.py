@@ -24,8 +24,9 @@ from ._blocks import (
     writeable,
     xp_of,
 )
+from ._by_value import argsort, merged, searchsorted, sort, write_at
 from ._copier import Copier, Copy
-from ._functions import angle, clip, clipping, first_extreme, reduce, scan, where
+from ._functions import angle, clip, clipping, first_extreme, looking_up, reduce, scan, where
 from ._gate import admit, fetched, has_own_arithmetic, refuse_mask, warn_of_loss
 from ._memory import aligned, clear, overlap, same_elements, spanned, view
 from ._streams import (
@@ -55,6 +56,7 @@ __all__ = [
     "admit",
     "aligned",
     "angle",
+    "argsort",
     "as_bytes",
     "assign",
     "beside_the_stream",
@@ -78,7 +80,9 @@ __all__ = [
     "gpus",
     "has_own_arithmetic",
     "here",
+    "looking_up",
     "mark",
+    "merged",
     "mpi_can_share",
     "namespace",
     "of",
@@ -94,13 +98,16 @@ __all__ = [
     "same_elements",
     "scalar",
     "scan",
+    "searchsorted",
     "settle",
+    "sort",
     "spanned",
     "stream",
     "upload",
     "view",
     "warn_of_loss",
     "where",
+    "write_at",
     "writeable",
     "xp_of",
 ]

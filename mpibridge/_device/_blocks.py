@@ -116,7 +116,7 @@ def copy(block: Array) -> Array:
     return block.copy(order="C") if source is block else source.copy(order="C").view(block.dtype)
 
 
-def assign(target: Array, values: Array) -> None:
+def assign(target: Array, values: Array, where: Array | None = None) -> None:
     """``target[...] = values``, also where they overlap, which CuPy may leave to a plain memcpy."""
     if of(values) == "gpu":
         if values.dtype == target.dtype:
@@ -124,7 +124,10 @@ def assign(target: Array, values: Array) -> None:
         same = (address(values), values.strides) == (address(target), target.strides)
         if not same and cupy().may_share_memory(target, values):
             values = values.copy()
-    target[...] = values
+    if where is None:
+        target[...] = values
+    else:
+        xp_of(target).copyto(target, values, "unsafe", where)
 
 
 def checksum(block: Array) -> int:

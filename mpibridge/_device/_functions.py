@@ -56,6 +56,20 @@ def angle(block: Array, deg: bool) -> Array:
     return radians * (180 / math.pi) if deg else radians
 
 
+def looking_up(
+    original: Callable[..., Array], name: str, others: dict[str, Array], block: Array
+) -> Array:
+    """Call a NumPy function with a block as its argument `name`, and `others` on the host."""
+    if _on_cpu(block):
+        return original(**others, **{name: block})
+    xp, dtype = cupy(), original(**others, **{name: np.zeros(1, block.dtype)}).dtype
+    if not block.size:
+        return xp.empty(block.shape, dtype)
+    tables = {key: xp.asarray(x) if np.ndim(x) else x for key, x in others.items()}
+    result = getattr(xp, original.__name__)(**tables, **{name: xp.ascontiguousarray(block)})
+    return result.astype(dtype, copy=False)
+
+
 def first_extreme(name: str, block: Array, axis: int | None) -> Array:
     """``argmin`` or ``argmax``, with the axes kept. CuPy's may find any NaN, not the first."""
     xp = xp_of(block)

@@ -1,182 +1,279 @@
-"""The NumPy functions that take a `DistArray`."""
+"""The functions, other than ufuncs, that each rank applies to its own block."""
 
 from __future__ import annotations
 
 import functools
-import inspect
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
 
 from .. import _device
-from .._array._base import check_dtype
-from .._array._combine import summing_dtype
-from .._array._core import DistArray, check_array
-from .._array._creation import filled
-from .._array._dispatch import Topic, unsupported
-from .._array._elementwise import align, apply
+from .._array import DistArray, _copies
+from .._array._dispatch import Topic, dispatch, unsupported
+from .._array._elementwise import align, apply, check_target, compare_operands, note_reads
+from .._array._outputs import deliver
+from .._boxes import Partition
+from .._device import Array
+from .axes import broadcast_to, moveaxis
+from .moves import Casting
+from .placing import (
+    Operand,
+    as_array,
+    block_on,
+    first_distributed,
+    keeping_whole,
+    partition_of,
+)
 
 _TABLE = Topic("Blockwise")
 
 
-def _method(name: str) -> Callable[..., Any]:
-    """A method as a function, with the method's own signature."""
-
-    def function(a: DistArray, *args: Any, **options: Any) -> Any:
-        return getattr(check_array(a, "a"), name)(*args, **options)
-
-    first, *rest = inspect.signature(getattr(DistArray, name)).parameters.values()
-    vars(function)["__signature__"] = inspect.Signature([first.replace(name="a"), *rest])
-    return function
-
-
-def _like(name: str, a: DistArray, dtype: Any = None) -> DistArray:
-    dtype = a.dtype if dtype is None else check_dtype(dtype)
-    return filled(name, a.layout, dtype, a.device, a._halo)
+def _with_tables(original: Callable[..., Array], name: str, **arguments: Array) -> Array:
+    """`original` on each block of the argument `name`. All other arrays are plain tables."""
+    if any(isinstance(x, DistArray) for key, x in arguments.items() if key != name):
+        raise unsupported(
+            f"numpy.{original.__name__} with a distributed table",
+            "Make the table plain with .gather(root=None).",
+        )
+    u = arguments.pop(name)
+    on_host = {key: _device.put(x, "cpu") if _device.of(x) else x for key, x in arguments.items()}
+    return apply(functools.partial(_device.looking_up, original, name, on_host), u)
 
 
-for _name in "sum mean var std min max any all argmin argmax cumsum cumprod copy astype".split():  # noqa: SIM905
-    _TABLE.local(getattr(np, _name))(_method(_name))
-_TABLE.local(np.amin)(_method("min"))
-_TABLE.local(np.amax)(_method("max"))
-for _name in ("empty", "zeros", "ones"):
-    _TABLE.local(getattr(np, _name + "_like"))(functools.partial(_like, _name))
-_TABLE.local(np.shape)(lambda a: a.shape)
-_TABLE.local(np.ndim)(lambda a: a.ndim)
-_TABLE.local(np.real)(lambda val: val.real)
-_TABLE.local(np.imag)(lambda val: val.imag)
-_TABLE.local(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
-_TABLE.local(np.isrealobj)(lambda x: x.dtype.kind != "c")
+@_TABLE.local(np.sinc)
+def sinc(x: DistArray) -> Array:
+    return _with_tables(np.sinc, "x", x=x)
 
 
-def _xp(*operands: Any) -> Any:
-    return next(operand for operand in operands if isinstance(operand, DistArray)).xp
+@_TABLE.local(np.interp)
+def interp(
+    x: DistArray,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: complex | None = None,
+    right: complex | None = None,
+    period: float | None = None,
+) -> Array:
+    return _with_tables(np.interp, "x", x=x, xp=xp, fp=fp, left=left, right=right, period=period)
 
 
-@_TABLE.local(np.result_type)
-def result_type(*operands: Any) -> np.dtype[Any]:
-    return np.result_type(*(x.dtype if isinstance(x, DistArray) else x for x in operands))
+@_TABLE.local(np.digitize)
+def digitize(x: DistArray, bins: ArrayLike, right: bool = False) -> Array:
+    return _with_tables(np.digitize, "x", x=x, bins=bins, right=right)
 
 
-@_TABLE.local(np.size)
-def size(a: DistArray, axis: Any = None) -> int:
-    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-    return math.prod(a.shape[axis] for axis in axes)
+@_TABLE.local(np.searchsorted)
+def searchsorted(
+    a: ArrayLike,
+    v: DistArray,
+    side: Literal["left", "right"] = "left",
+    sorter: ArrayLike | None = None,
+) -> Array:
+    return _with_tables(np.searchsorted, "v", a=a, v=v, side=side, sorter=sorter)
 
 
-@_TABLE.local(np.full_like)
-def full_like(a: DistArray, fill_value: Any, dtype: Any = None) -> DistArray:
-    result = _like("empty", a, dtype)
-    result[...] = fill_value
-    return result
+@_TABLE.local(np.isin)
+def isin(
+    element: DistArray,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
+) -> Array:
+    return _with_tables(
+        np.isin, "element", element=element, test_elements=test_elements, invert=invert
+    )
+
+
+@_TABLE.local(np.polyval)
+def polyval(p: ArrayLike, x: DistArray) -> Array:
+    return _with_tables(np.polyval, "x", p=p, x=x)
+
+
+@_TABLE.local(np.nan_to_num)
+def nan_to_num(
+    x: DistArray,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Array:
+    result = _with_tables(np.nan_to_num, "x", x=x, nan=nan, posinf=posinf, neginf=neginf)
+    return deliver(result, None if copy else x)
 
 
 @_TABLE.local(np.where)
-def where(condition: Any, *choices: Any) -> Any:
+def where(condition: Operand, *choices: Operand) -> Array:
     if not choices:
-        raise unsupported("numpy.where with one argument")
+        return dispatch("numpy.where", np.nonzero, [condition], {})
     if len(choices) == 1:
         raise ValueError("either both or neither of x and y should be given")
     return apply(_device.where, condition, *choices)
 
 
+@_TABLE.local(np.select)
+def select(
+    condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0
+) -> Array:
+    def tiny(x: Operand) -> Array:
+        return x if np.isscalar(x) else np.zeros(1, as_array(x).dtype)
+
+    dtype = np.select([*map(tiny, condlist)], [*map(tiny, choicelist)], tiny(default)).dtype
+
+    def on_blocks(result: Array, *parts: Array) -> Array:
+        result = xp.asarray(result, dtype)
+        conditions, choices = parts[: len(condlist)], parts[len(condlist) :]
+        for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+            result = xp.where(xp.asarray(condition), xp.asarray(choice, dtype), result)
+        return result
+
+    operands = default, *condlist, *choicelist
+    xp = first_distributed(*operands).xp
+    return apply(on_blocks, *operands)
+
+
 @_TABLE.local(np.angle)
-def angle(z: DistArray, deg: bool = False) -> Any:
+def angle(z: DistArray, deg: bool = False) -> Array:
     return apply(lambda block: _device.angle(block, deg), z)
 
 
-@_TABLE.local(np.round)
-@_TABLE.local(np.around)
-def round_(a: DistArray, decimals: int = 0) -> Any:
+def _into(result: DistArray, out: DistArray | None) -> Array:
+    """As `deliver`, but as with a ufunc `out` must be split alike, so that nothing is sent."""
+    if isinstance(out, DistArray):
+        check_target(out, align([result, out])[0])
+    return deliver(result, out)
+
+
+@_TABLE.local(np.round, np.around)
+def round_(a: DistArray, decimals: int = 0, out: DistArray | None = None) -> Array:
     rounded = apply(lambda block: a.xp.round(block, decimals), a)
-    return rounded.copy() if rounded.local is a.local else rounded
+    return _into(rounded.copy() if rounded._local is a._local else rounded, out)
 
 
 @_TABLE.local(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    out: DistArray | None = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> Array:
     bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
-    return apply(_device.clip, a, *bounds)
+    return _into(apply(_device.clip, a, *bounds), out)
 
 
 @_TABLE.local(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    xp = _xp(a, b, rtol, atol)
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Array:
+    xp = first_distributed(a, b, rtol, atol).xp
     return apply(lambda *parts: xp.isclose(*parts, equal_nan), a, b, rtol, atol)
 
 
-@_TABLE.local(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
-    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+@_TABLE.local(np.copyto)
+def copyto(
+    dst: DistArray, src: Operand, casting: Casting = "same_kind", where: Operand = True
+) -> None:
+    if not isinstance(dst, DistArray):
+        raise unsupported("numpy.copyto into a plain array")
+    value: Array = src if np.isscalar(src) else as_array(src)
+    mask = as_array(where)
+    tiny_value = value if np.isscalar(value) else np.zeros(1, value.dtype)
+    converted = np.zeros(1, dst.dtype)
+    np.copyto(converted, tiny_value, casting, np.ones(1, mask.dtype if np.ndim(where) else bool))
+    if dst._layout._group.checks:
+        compare_operands(dst, "numpy.copyto", [dst, value, mask])
+    layout, (_, part, chosen) = align([dst, converted[0] if np.isscalar(value) else value, mask])
+    check_target(dst, layout)
+    note_reads([value, mask])
+    _copies.note_write(dst._local)
+    _device.assign(dst._local, part, None if where is True else chosen.astype(bool, copy=False))
 
 
-@_TABLE.local(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> DistArray:
-    if isinstance(arrays, DistArray):
-        raise unsupported("numpy.stack of a single array")
-    shapes = [np.shape(array) for array in arrays]
-    if len(set(shapes)) > 1:
-        raise ValueError(f"all input arrays must have the same shape, but have {shapes}.")
-    layout, parts = align(arrays)
-    shape, xp = layout.shape, _xp(*arrays)
-    axis = normalize_axis_index(axis, len(shape) + 1)
-    block = xp.stack([xp.broadcast_to(p, layout.local_shape) for p in parts], axis, dtype=dtype)
-    partition = layout._partition.renumber(
-        (*shape[:axis], len(parts), *shape[axis:]), {a: a + (a >= axis) for a in range(len(shape))}
-    )
-    return DistArray._wrap(xp.ascontiguousarray(block), layout._with(partition))
+@_TABLE.local(np.putmask)
+def putmask(a: DistArray, mask: Operand, values: Operand) -> None:
+    if not isinstance(a, DistArray):
+        raise unsupported("numpy.putmask into a plain array")
+    chosen = as_array(mask)
+    source: Array = values if isinstance(values, DistArray) else _device.admit(values, a.dtype)
+    np.putmask(np.zeros(1, a.dtype), [True], np.zeros(1, source.dtype))
+    if chosen.size != a.size:
+        raise ValueError(f"the mask has {chosen.size} elements, but the array has {a.size}.")
+    if any(isinstance(x, DistArray) and x.shape != a.shape for x in (chosen, source)):
+        raise unsupported(
+            "numpy.putmask with distributed arrays of different shapes", "Reshape them."
+        )
+    if not source.size:
+        return
+    if not isinstance(source, DistArray):
+        source = _repeated_over(source.ravel(), a)
+    chosen = chosen if isinstance(chosen, DistArray) else chosen.reshape(a.shape)
+    copyto(a, source, "unsafe", chosen != 0)
 
 
-@_TABLE.local(np.transpose)
-def transpose(a: DistArray, axes: Any = None) -> DistArray:
-    return a.transpose(axes)
+def _repeated_over(values: Array, u: DistArray) -> Array:
+    """A line of values, laid over `u` in C order as often as it takes."""
+    if len(values) == 1:
+        return values
+    places = np.ravel_multi_index(np.ix_(*(np.arange(*ends) for ends in u._layout._box)), u.shape)
+    return DistArray._wrap(_device.put(values[places % len(values)], u.device), u.layout)
 
 
-@_TABLE.local(np.average)
-def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
-    axes = normalize_axis_tuple(range(np.ndim(a)) if axis is None else axis, np.ndim(a))
-    if weights is None:
-        mean = a.mean(axes, keepdims=keepdims)
-        count = mean.dtype.type(math.prod(a.shape[axis] for axis in axes))
-        return (mean, (mean != mean) * mean.dtype.type(0) + count) if returned else mean
-    weights = weights if isinstance(weights, DistArray) else _device.admit(weights)
-    if weights.shape != np.shape(a):
-        if axis is None:
-            raise TypeError("Axis must be specified when shapes of a and weights differ.")
-        if weights.shape != tuple(np.shape(a)[axis] for axis in axes):
-            raise ValueError(
-                "Shape of weights must be consistent with shape of a along specified axis."
-            )
-        index = tuple(slice(None) if axis in axes else None for axis in range(np.ndim(a)))
-        weights = weights.transpose(np.argsort(axes).tolist())[index]
-    given = a.dtype if hasattr(a, "dtype") else np.asarray(a).dtype
-    dtype = np.result_type(given, weights.dtype, *(["f8"] if given.kind in "biu" else []))
-    terms: Any = np.multiply(a, weights, dtype=dtype)
-    total = (np.zeros_like(terms) + weights).sum(axes, keepdims=keepdims)
-    if (total == 0).any():
-        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-    mean = terms.sum(axes, keepdims=keepdims) / total
-    return (mean, total) if returned else mean
+def _triangle(is_upper: bool, m: DistArray, k: int = 0) -> Array:
+    matrix = m if m.ndim > 1 else broadcast_to(m, m.shape * 2)
+    rows, columns = (m.xp.arange(*ends) for ends in matrix._layout._box[-2:])
+    diagonals = columns - rows[:, None]
+    is_kept = diagonals >= k if is_upper else diagonals <= k
+    return apply(lambda block: m.xp.where(is_kept, block, m.xp.zeros(1, m.dtype)), matrix)
 
 
-@_TABLE.local(np.vdot)
-def vdot(a: Any, b: Any) -> Any:
-    if np.shape(a) != np.shape(b):
-        kind = ValueError if np.size(a) != np.size(b) else TypeError
-        raise kind(f"vdot needs operands of one shape, not {np.shape(a)} and {np.shape(b)}.")
-    layout, (ours, theirs) = align([a, b])
-    xp = _xp(a, b)
-    # One partial product on each rank, laid out as an array with the shape of the grid.
-    dtype = np.result_type(ours.dtype, theirs.dtype)
-    blocks = (part.astype(summing_dtype(dtype), copy=False) for part in (ours, theirs))
-    partial = xp.vdot(*(xp.broadcast_to(block, layout.local_shape) for block in blocks))
-    grid, axes = layout._partition.grid, layout._partition.axes
-    shape = tuple(1 if axis is None else parts for axis, parts in zip(axes, grid, strict=True))
-    dims = [None if axis is None else dim for dim, axis in enumerate(axes)]
-    partials = layout._with(layout._partition.even(shape, grid, dims))
-    block = xp.asarray(partial).reshape(partials.local_shape)
-    return DistArray._wrap(block, partials).sum(dtype=block.dtype).astype(dtype)
+_TABLE.local(np.triu)(functools.partial(_triangle, True))
+_TABLE.local(np.tril)(functools.partial(_triangle, False))
+
+
+@_TABLE.like_indexing(np.cross)
+def cross(
+    a: Operand,
+    b: Operand,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    fields = [np.moveaxis(as_array(x), along, -1) for x, along in ((a, axisa), (b, axisb))]
+    if (lengths := {field.shape[-1] for field in fields}) != {3}:
+        if lengths <= {2, 3}:
+            raise unsupported("numpy.cross of vectors with 2 components", "Add a third of zeros.")
+        raise ValueError(f"a cross product needs 3 components, but the lengths are {lengths}.")
+    np.cross(np.zeros(3, fields[0].dtype), np.zeros(3, fields[1].dtype))
+    if any(isinstance(x, DistArray) and x.ndim - 1 in partition_of(x).split for x in fields):
+        fields = _with_whole_vectors(fields)
+    layout, parts = align(fields)
+    xp, axisc = first_distributed(*fields).xp, normalize_axis_index(axisc, len(layout.shape))
+    note_reads(fields)
+    p, q = (xp.moveaxis(part, -1, 0) for part in parts)
+    components = [p[i - 2] * q[i - 1] - p[i - 1] * q[i - 2] for i in range(3)]
+    block = xp.moveaxis(xp.stack(components, axisc), axisc, -1)
+    result = moveaxis(DistArray._wrap(block, layout), -1, axisc)
+    return result._result(result._local, partition_of(result))
+
+
+def _with_whole_vectors(fields: list[Array]) -> list[Array]:
+    """Both fields on one layout that does not split the last axis. Collective."""
+    first = first_distributed(*fields)
+    with first._layout._group.turn:
+        with first._agreeing("numpy.cross along a split axis") as notes:
+            notes["the operands"] = [getattr(x, "layout", x.shape) for x in fields]
+            shape = np.broadcast_shapes(*(x.shape for x in fields))
+        even = Partition.even(shape, (first._layout._group.size,), (len(shape) - 1,))
+        partition = keeping_whole(even, [len(shape) - 1]) or even.renumber(shape, {})
+        layout = first._layout._with(partition)
+        return [DistArray._wrap(block_on(x, layout, first.device), layout) for x in fields]

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.signal
-from support import draw_layout, every_backend, refused, same, sample, spread
+from support import draw_layout, every_backend, on_device, refused, same, sample, spread
 
 import mpibridge as mb
 
@@ -69,6 +69,23 @@ def lines_of(file):
     return [line for line in file.read_text().splitlines() if line and line[0] != "#"]
 
 
+def any_layout(rng, shape):
+    """Also one whose ranks hold copies, as they do after a sum along one axis of a pencil."""
+    if rng.integers(5):
+        return draw_layout(rng, shape)
+    axes = rng.permutation([0, 1 + rng.integers(len(shape))])
+    return mb.zeros(mb.pencil((1, *shape), axes)).sum(axis=0).layout
+
+
+def distributed(values, layout, rng):
+    """At times within a halo, so that the block is not contiguous."""
+    if rng.integers(4):
+        return spread(values, layout)
+    u = mb.zeros(layout, values.dtype, halo=1)
+    u.local[...] = on_device(values[layout.slices])
+    return u
+
+
 def operands(line, rng=None):
     """The arrays that a line names. With `rng` they are distributed, alike if of one shape."""
     names = {node.id for node in ast.walk(ast.parse(line)) if isinstance(node, ast.Name)}
@@ -79,8 +96,8 @@ def operands(line, rng=None):
         found[name] = values.copy()
         if rng and name.islower():
             key = values.shape, name.endswith("2")
-            layouts.setdefault(key, draw_layout(rng, values.shape))
-            found[name] = spread(values, layouts[key])
+            layouts.setdefault(key, any_layout(rng, values.shape))
+            found[name] = distributed(values, layouts[key], rng)
     return found
 
 

@@ -1,0 +1,134 @@
+"""The methods of NumPy's arrays that its functions carry out, and the refusal of all others."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._device import Array
+from ._base import Base
+from ._dispatch import unsupported
+from ._indexing import Indexing
+
+Operand = Base | ArrayLike
+
+
+class Methods(Indexing):
+    def _numpy(self, function: Callable[..., object], *args: object, **options: object) -> Array:
+        return function(self, *args, **options)
+
+    @property
+    def mT(self) -> Self:
+        """The array with its last two axes swapped, as a view."""
+        return self._numpy(np.matrix_transpose)  # type: ignore[no-any-return]
+
+    def swapaxes(self, axis1: int, axis2: int) -> Array:
+        """As `numpy.swapaxes`: a view. Not collective."""
+        return self._numpy(np.swapaxes, axis1, axis2)
+
+    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> Array:
+        """As `numpy.squeeze`. Collective."""
+        return self._numpy(np.squeeze, axis)
+
+    def reshape(
+        self, *shape: int | Sequence[int], order: str = "C", copy: bool | None = None
+    ) -> Array:
+        """As `numpy.ndarray.reshape`: a view if the blocks fit the new shape. Collective."""
+        given = shape[0] if len(shape) == 1 else shape
+        return self._numpy(
+            np.reshape, given, order=order, **({} if copy is None else {"copy": copy})
+        )
+
+    def ravel(self, order: str = "C") -> Array:
+        """As `numpy.ravel`: a view if the blocks follow each other in that order. Collective."""
+        return self._numpy(np.ravel, order)
+
+    def flatten(self, order: str = "C") -> Array:
+        """A copy with one axis. Collective."""
+        return self.ravel(order).copy()
+
+    def repeat(self, repeats: Operand, axis: int | None = None) -> Array:
+        """As `numpy.repeat`. Collective."""
+        return self._numpy(np.repeat, repeats, axis)
+
+    def take(
+        self,
+        indices: Operand,
+        axis: int | None = None,
+        out: Array | None = None,
+        mode: str = "raise",
+    ) -> Array:
+        """As `numpy.take`. Collective."""
+        return self._numpy(np.take, indices, axis, out, mode)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        """As `numpy.nonzero`: an evenly split array for each axis. Collective."""
+        return tuple(self._numpy(np.nonzero))
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """Sort in place, as `numpy.ndarray.sort` does. Collective."""
+        self[...] = self._numpy(np.sort, operator.index(axis), kind, stable=stable)
+
+    def argsort(
+        self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    ) -> Array:
+        """As `numpy.argsort`, and always stable. Collective."""
+        return self._numpy(np.argsort, axis, kind, stable=stable)
+
+    def dot(self, b: Operand, out: Array | None = None) -> Array:
+        """As `numpy.dot`. Collective."""
+        return self._numpy(np.dot, b, out)
+
+    def trace(self, offset: int = 0, *, dtype: np.dtype[np.generic] | None = None) -> Array:
+        """As `numpy.trace`, for a matrix. Collective."""
+        return self._numpy(np.trace, offset, dtype=dtype)
+
+    def clip(
+        self, min: Operand | None = None, max: Operand | None = None, out: Array | None = None
+    ) -> Array:
+        """As `numpy.clip`. Not collective."""
+        return self._numpy(np.clip, min, max, out)
+
+    def round(self, decimals: int = 0, out: Array | None = None) -> Array:
+        """As `numpy.round`. Not collective."""
+        return self._numpy(np.round, decimals, out)
+
+    def fill(self, value: complex) -> None:
+        """Set every element to one value. Call it on every rank; it does not communicate."""
+        if np.ndim(value):
+            raise ValueError("fill takes one value. Write u[...] = values for an array.")
+        self[...] = value
+
+    def item(self, *index: int | tuple[int, ...]) -> complex:
+        """One element as a Python number, as `numpy.ndarray.item` gives it. Collective."""
+        with self._agreeing("item") as notes:
+            np.broadcast_to(0, self.shape).item(*index)  # type: ignore[arg-type]
+            place = np.ravel(index or 0).tolist()
+            if len(place) == 1:
+                place = np.unravel_index(place[0] % self.size, self.shape)
+            notes["the index"] = place = tuple(map(int, place))
+        return self[place].item()  # type: ignore[no-any-return]
+
+
+class _Lacking(AttributeError, TypeError):
+    """It is what `hasattr` expects, and also what all else that we lack raises."""
+
+
+class _Refusal:
+    """Stands for an attribute of NumPy's arrays that ours lack."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
+        raise _Lacking(*unsupported(f"numpy.ndarray.{self._name}").args)
+
+
+def refuse_the_rest(cls: type) -> None:
+    for name in dir(np.ndarray):
+        if not name.startswith("_") and not hasattr(cls, name):
+            setattr(cls, name, _Refusal(name))

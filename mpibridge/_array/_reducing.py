@@ -1,0 +1,161 @@
+"""One call of a reduction or a scan: agreeing on its arguments, and computing its result."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .. import _device
+from .._device import Array
+from . import _combine, _copies
+from ._base import Base
+from ._dispatch import described
+from ._elementwise import align, check_target
+from ._exact import exact_sum
+
+Axis = int | tuple[int, ...] | None
+Dtype = DTypeLike | None
+Out = Base | NDArray[np.generic] | None
+Mask = Base | ArrayLike
+
+_NEUTRAL = {"sum": 0, "prod": 1, "any": False, "all": True}
+"""What takes the place of the elements that a mask leaves out. For an extreme it is `initial`."""
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+class Call(NamedTuple):
+    name: str
+    axis: Axis
+    dtype: Dtype
+    out: Out
+    keepdims: bool = False
+    initial: complex | None = None
+    where: Mask = True
+    ddof: float = 0
+    exact: bool = False
+
+
+class Reduction:
+    """Making one is collective. Until the end, its blocks keep the reduced axes at length 1."""
+
+    def __init__(self, u: Base, call: Call) -> None:
+        self._u, self._call, self._mask, self._dtype = u, call, None, call.dtype
+        with u._agreeing(call.name) as notes:
+            if call.where is not True:
+                layout, (_, mask) = align([u, call.where])
+                check_target(u, layout)
+                self._mask = u.xp.broadcast_to(u.xp.asarray(mask), u._local.shape)
+            self._kind = self._rehearsed_dtype()
+            self._axes = normalize_axis_tuple(
+                range(u.ndim) if call.axis is None else call.axis, u.ndim
+            )
+            self._length = math.prod(u.shape[axis] for axis in self._axes)
+            if call.name.endswith(("min", "max")) and not self._length and call.initial is None:
+                raise ValueError(f"cannot take the {call.name} of no elements: shape is {u.shape}.")
+            if call.exact and u.dtype.char in "gG":
+                raise TypeError(f"an exact sum takes float64 at the most, not {u.dtype}.")
+            notes.update(axis=self._axes, keepdims=bool(call.keepdims), dtype=self._kind)
+            notes.update(ddof=float(call.ddof), exact=call.exact, out=described(call.out, False))
+            notes.update(initial=described(call.initial), where=described(call.where))
+        _copies.note_read(u._local)
+        # Only with no mask and no axis left is a mean one number, which can stay on the host.
+        self._fetch = not call.keepdims and self._mask is None
+
+    def _rehearsed_dtype(self) -> np.dtype[np.generic]:
+        """On one element NumPy judges the arguments alike on all ranks, empty ones included."""
+        call, sample = self._call, np.zeros((1,) * self._u.ndim, self._u.dtype)
+        given = {"dtype": call.dtype, "initial": call.initial}
+        options: dict[str, object] = {key: x for key, x in given.items() if x is not None}
+        if self._mask is not None:
+            options["where"] = np.ones(1, self._mask.dtype)
+        kind = np.asarray(getattr(sample, call.name)(axis=call.axis, **options)).dtype
+        is_arithmetic = not call.name.endswith(("min", "max", "any", "all"))
+        if is_arithmetic and call.dtype is None and hasattr(call.out, "dtype"):
+            kind = np.result_type(kind, call.out)
+            self._dtype = (
+                np.result_type(kind, self._u.dtype) if call.name in ("var", "std") else kind
+            )
+        return kind
+
+    def result(self) -> Array:
+        u, axes, name = self._u, self._axes, self._call.name
+        if name.startswith("cum"):
+            source = u if len(axes) == 1 else _combine.flatten(u)
+            return source._wrap(_combine.scan(source, name, axes[0], self._kind), source._layout)
+        if name.startswith("arg"):
+            block = _combine.locate(u, name[3:], axes[0] if len(axes) < u.ndim else None)
+        elif name == "mean":
+            block = self._mean(self._count()).astype(self._kind, copy=False)
+        elif name in ("var", "std"):
+            block = self._spread().astype(self._kind, copy=False)
+        else:
+            block = self._folded()
+        partition = u._layout._partition.collapse(axes, self._call.keepdims)
+        if self._call.keepdims:
+            return u._result(_device.put(block, u.device), partition)
+        return u._result(block.squeeze(axes), partition)
+
+    def _across(self, block: Array, name: str, dtype: Dtype) -> Array:
+        return _combine.reduce(self._u, block, name, self._axes, dtype, fetch=self._fetch)
+
+    def _masked(self, block: Array, neutral: complex | None) -> Array:
+        if self._mask is None:
+            return block
+        return self._u.xp.where(self._mask, block, np.array(neutral).astype(block.dtype)[()])
+
+    def _folded(self) -> Array:
+        """A sum, a product, an extreme, ``any`` or ``all``."""
+        u, name, initial = self._u, self._call.name, self._call.initial
+        block = self._masked(u._local, _NEUTRAL.get(name, initial))
+        if self._call.exact:
+            result = exact_sum(u, block, self._axes).astype(self._kind)
+        elif self._length or name in _NEUTRAL:
+            result = self._across(block, name, self._dtype)
+        else:
+            shape = [1 if axis in self._axes else n for axis, n in enumerate(block.shape)]
+            return u.xp.full(shape, np.array(initial).astype(self._kind)[()])
+        if initial is None:
+            return result
+        operands = [result, np.array(initial).astype(self._kind)[()]]
+        return _device.call(_UFUNCS[name], _device.of(result) or "cpu", operands, {})
+
+    def _count(self) -> Array:
+        if self._mask is None:
+            return np.intp(self._length)
+        return self._across(self._mask, "sum", np.intp)
+
+    def _mean(self, count: Array) -> Array:
+        dtype, given = self._dtype, self._u.dtype
+        if dtype is None and given.kind in "biu":
+            dtype = np.float64
+        elif dtype is None and given == np.float16:
+            dtype = np.float32
+        total = self._across(self._masked(self._u._local, 0), "sum", dtype)
+        return (total / count).astype(total.dtype, copy=False)
+
+    def _spread(self) -> Array:
+        """Two passes: the mean of the squares less the squared mean would cancel."""
+        u, count = self._u, self._count()
+        mean = self._mean(count)
+        squares = u._local - (mean if _device.of(mean) == u.device else mean.flat[0])
+        squares = self._masked(squares, 0)
+        if squares.dtype.kind == "c":
+            squares = squares.real**2 + squares.imag**2
+        else:
+            squares *= squares
+        xp, freedom = _device.xp_of(count), count - float(self._call.ddof)
+        if (freedom <= 0).any():
+            warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
+        result = self._across(squares, "sum", self._call.dtype) / xp.maximum(freedom, 0)
+        return _device.xp_of(result).sqrt(result) if self._call.name == "std" else result

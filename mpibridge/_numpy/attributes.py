@@ -1,0 +1,77 @@
+"""The functions that ask what an array is like, and those that make another like it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from .._array import DistArray, check_array
+from .._array._base import check_dtype
+from .._array._creation import filled
+from .._array._dispatch import Topic, unsupported
+from .._device import Array
+from .placing import Operand
+
+_TABLE = Topic("Attributes and copies")
+
+
+def as_function(method: str) -> Callable[..., Array]:
+    """A method as a function, with the method's own signature."""
+
+    def function(a: DistArray, *args: object, **options: object) -> Array:
+        return getattr(check_array(a, "a"), method)(*args, **options)
+
+    first, *rest = inspect.signature(getattr(DistArray, method)).parameters.values()
+    vars(function)["__signature__"] = inspect.Signature([first.replace(name="a"), *rest])
+    return function
+
+
+def _like(name: str, a: DistArray, dtype: DTypeLike | None = None) -> DistArray:
+    return filled(
+        name, a.layout, a.dtype if dtype is None else check_dtype(dtype), a.device, a._halo
+    )
+
+
+for _name in ("empty", "zeros", "ones"):
+    _TABLE.local(getattr(np, _name + "_like"))(functools.partial(_like, _name))
+_TABLE.local(np.copy)(as_function("copy"))
+_TABLE.collective(np.astype, agrees_itself=True)(as_function("astype"))
+_TABLE.local(np.shape)(lambda a: a.shape)
+_TABLE.local(np.ndim)(lambda a: a.ndim)
+_TABLE.local(np.real)(lambda val: val.real)
+_TABLE.local(np.imag)(lambda val: val.imag)
+_TABLE.local(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+_TABLE.local(np.isrealobj)(lambda x: x.dtype.kind != "c")
+
+
+@_TABLE.local(np.result_type)
+def result_type(*operands: DistArray | DTypeLike) -> np.dtype[np.generic]:
+    return np.result_type(*(x.dtype if isinstance(x, DistArray) else x for x in operands))
+
+
+@_TABLE.local(np.size)
+def size(a: DistArray, axis: int | Sequence[int] | None = None) -> int:
+    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+    return math.prod(a.shape[axis] for axis in axes)
+
+
+@_TABLE.local(np.full_like)
+def full_like(a: DistArray, fill_value: Operand, dtype: DTypeLike | None = None) -> DistArray:
+    result = _like("empty", a, dtype)
+    result[...] = fill_value
+    return result
+
+
+@_TABLE.local(np.ascontiguousarray)
+def ascontiguousarray(a: Operand, dtype: DTypeLike | None = None) -> DistArray:
+    """NumPy asks us only if the call has ``like=`` a distributed array."""
+    if not isinstance(a, DistArray):
+        raise unsupported("numpy.ascontiguousarray of a plain array", "Use mpibridge.scatter.")
+    block = a._local.astype(a.dtype if dtype is None else check_dtype(dtype), "C", copy=False)
+    return a if block is a._local else DistArray._wrap(block, a._layout._in_c_order)

@@ -1,0 +1,171 @@
+"""Histograms. Each rank counts its block into the same bins, and every rank gets the sum."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _boxes, _device
+from .._array import DistArray
+from .._array._dispatch import Topic, distributed, unsupported
+from .._device import Array
+from .placing import (
+    Operand,
+    as_array,
+    block_on,
+    first_distributed,
+    specimen,
+    split_only,
+)
+from .selection import summed
+
+_TABLE = Topic("Reductions")
+
+TILE = {"cpu": 2**16, "gpu": 2**24}
+"""So many values are put into their bins at a time."""
+
+Limits = tuple[float, float]
+
+
+def _blocks(*operands: Operand) -> tuple[DistArray, list[Array]]:
+    """Of arrays with one shape: the first distributed one, and each one's block on its layout."""
+    arrays = [as_array(x) for x in operands]
+    if len(shapes := {x.shape for x in arrays}) > 1:
+        raise ValueError(f"the values and weights must have one shape, but have {sorted(shapes)}.")
+    u = first_distributed(*arrays)
+    return u, [block_on(x, u.layout, u.device) for x in arrays]
+
+
+def _on_host(bins: Array) -> Array:
+    if any(True for _ in distributed([bins])):
+        raise unsupported("a histogram with distributed bins", "Gather the bins.")
+    if isinstance(bins, list | tuple):
+        return [_on_host(item) for item in bins]
+    return _device.put(bins, "cpu") if _device.of(bins) else bins
+
+
+def _extremes(x: Array) -> Array:
+    """Two values from which NumPy makes the same edges as from all."""
+    if not x.size:
+        return specimen(x).ravel()
+    return np.array([_device.put(end, "cpu") for end in (x.min(), x.max())], x.dtype)
+
+
+def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array | None) -> Array:
+    """The weight in each bin, of points with a coordinate in each of the blocks `columns`."""
+    xp, shape = _device.xp_of(columns[0]), columns[0].shape
+    dtype = np.dtype(np.intp) if weights is None else np.result_type(weights.dtype, np.intp)
+    # Each axis has one more bin on both sides, for the values beyond its edges.
+    totals = xp.zeros([len(e) + 1 for e in edges], dtype)
+    edges = [xp.asarray(e) for e in edges]
+    tile = TILE[_device.of(totals) or "cpu"]
+    for box in _boxes.tiles(shape, _boxes.tile_shape(shape, tile)) if all(shape) else ():
+        index, bins = _boxes.slices(box), xp.zeros(1, np.intp)
+        for column, e in zip(columns, edges, strict=True):
+            values = column[index].ravel()
+            bins = (
+                bins * (len(e) + 1) + _device.searchsorted(e, values, "right") - (values == e[-1])
+            )
+        terms = (
+            xp.ones(len(bins), dtype) if weights is None else weights[index].astype(dtype).ravel()
+        )
+        _device.write_at(np.add, totals.reshape(-1), (bins,), terms)
+    return xp.ascontiguousarray(totals[(slice(1, -1),) * len(edges)])
+
+
+def _density(totals: Array, edges: Sequence[Array]) -> Array:
+    widths = np.ix_(*(np.diff(e).astype(float) for e in edges))
+    return totals / _device.xp_of(totals).asarray(math.prod(widths)) / totals.sum()
+
+
+@_TABLE.collective(np.histogram)
+def histogram(
+    a: Operand,
+    bins: int | ArrayLike = 10,
+    range: Limits | None = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
+) -> tuple[Array, Array]:
+    if isinstance(bins, str):
+        raise unsupported(f"numpy.histogram with bins={bins!r}", "Give a number of bins, or edges.")
+    bins = _on_host(bins)
+    u, (block, *weight) = _blocks(a, *([] if weights is None else [weights]))
+    needs_limits = range is None and np.ndim(bins) == 0
+    ends = _extremes(DistArray._wrap(block, u.layout)) if needs_limits else specimen(block).ravel()
+    edges = np.histogram_bin_edges(ends, bins, range)
+    if weight:
+        dtype = weight[0].dtype
+        totals = summed(u, _totals([block], [edges], weight[0])).astype(dtype)
+    elif (
+        u.device == "cpu"
+    ):  # Given the edges, NumPy sorts pieces that fit the cache, which is faster.
+        totals = summed(u, np.histogram(block, edges)[0])
+    else:
+        totals = summed(u, _totals([block], [edges], None))
+    return _density(totals, [edges]) if density else totals, _device.put(edges, u.device)
+
+
+def _columns(sample: Operand | Sequence[Operand]) -> list[Array]:
+    if not hasattr(sample, "ndim"):
+        return list(sample)  # type: ignore[arg-type]
+    points = as_array(sample)  # type: ignore[arg-type]
+    if points.ndim > 2:
+        raise ValueError(f"the sample must have the shape (points, axes), not {points.shape}.")
+    if points.ndim == 1:
+        return [points]
+    return list((split_only(points, [0]) if isinstance(points, DistArray) else points).T)
+
+
+@_TABLE.collective(np.histogramdd)
+def histogramdd(
+    sample: Operand | Sequence[Operand],
+    bins: int | ArrayLike = 10,
+    range: Sequence[Limits | None] | None = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
+) -> tuple[Array, list[Array]]:
+    bins, columns = _on_host(bins), _columns(sample)
+    u, blocks = _blocks(*columns, *([] if weights is None else [weights]))
+    if u.ndim != 1:
+        raise ValueError(
+            f"each coordinate must have one axis, not the shape {u.shape}. Use .ravel()."
+        )
+    weight = None if weights is None else blocks.pop().astype(float, casting="same_kind")
+    ends = np.transpose([_extremes(DistArray._wrap(block, u.layout)) for block in blocks])
+    edges = np.histogramdd(ends, bins, range)[1]  # type: ignore[arg-type]
+    totals = summed(u, _totals(blocks, edges, weight)).astype(float)
+    return _density(totals, edges) if density else totals, [_device.put(e, u.device) for e in edges]
+
+
+@_TABLE.collective(np.histogram2d)
+def histogram2d(
+    x: Operand,
+    y: Operand,
+    bins: int | ArrayLike = 10,
+    range: Sequence[Limits | None] | None = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
+) -> tuple[Array, ...]:
+    given = _on_host(bins)
+    are_edges_of_both = hasattr(given, "__len__") and len(given) > 2
+    totals, edges = histogramdd(
+        [x, y], [given] * 2 if are_edges_of_both else given, range, density, weights
+    )
+    return totals, *edges
+
+
+@_TABLE.collective(np.bincount)
+def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0) -> Array:
+    rehearsed = np.bincount(specimen(x), weights if weights is None else specimen(weights))
+    u, (block, *weight) = _blocks(x, *([] if weights is None else [weights]))
+    ends = _extremes(DistArray._wrap(block, u.layout)).tolist()
+    if (least := min([*ends, minlength])) < 0:
+        raise ValueError(f"bincount takes no negative value or minlength, but got {least}.")
+    totals = u.xp.zeros(max(ends[1] + 1 if ends else 0, operator.index(minlength)), rehearsed.dtype)
+    terms = weight[0].astype(totals.dtype) if weight else u.xp.ones(len(block), totals.dtype)
+    _device.write_at(np.add, totals, (block.astype(np.intp, copy=False),), terms)
+    return summed(u, totals)

@@ -1,0 +1,194 @@
+"""The functions that shift, mirror, join and repeat: each assigns some boxes to others."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
+
+from .. import _boxes, _device
+from .._array import DistArray
+from .._array._dispatch import Topic
+from .._array._elementwise import align
+from .._array._outputs import deliver
+from .._boxes import Partition
+from .._device import Array
+from .axes import at_least, expand_dims
+from .padding import pad
+from .placing import (
+    Operand,
+    allocated,
+    as_array,
+    block_on,
+    first_distributed,
+    ghost,
+    partition_of,
+    placed,
+    resized,
+    slabs,
+    specimen,
+    split_only,
+    window,
+    with_length,
+    wrapped,
+)
+from .reshaping import flat, reshaped
+
+_TABLE = Topic("Moves")
+
+Axes = int | Sequence[int]
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+Range = tuple[int, int]
+
+
+@_TABLE.collective(np.roll)
+def roll(a: DistArray, shift: ArrayLike, axis: Axes | None = None) -> DistArray:
+    shift = _device.put(shift, "cpu")
+    np.roll(specimen(a), shift, axis)
+    if axis is None:
+        return placed(reshaped(roll(flat(a), shift, 0), a.shape), partition_of(a))
+    shifts = [0] * a.ndim
+    for step, along in np.broadcast(shift, axis):
+        shifts[along] += int(step)
+    result = allocated(a, partition_of(a))
+    for ranges in itertools.product(*map(_rolled_ranges, a.shape, shifts)):
+        old, new = zip(*ranges, strict=True)
+        result[_boxes.slices(new)] = window(a, old)
+    return result
+
+
+def _rolled_ranges(length: int, shift: int) -> list[tuple[Range, Range]]:
+    """Along one axis: the ranges that stay together, each with the range that it goes to."""
+    shift %= max(length, 1)
+    ranges = [((0, length - shift), (shift, length)), ((length - shift, length), (0, shift))]
+    return ranges if shift else ranges[:1]
+
+
+@_TABLE.like_indexing(np.flip)
+def flip(m: DistArray, axis: Axes | None = None) -> Array:
+    axes = normalize_axis_tuple(range(m.ndim) if axis is None else axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if a in axes else 1) for a in range(m.ndim))]
+
+
+_TABLE.like_indexing(np.flipud)(lambda m: flip(m, 0))
+_TABLE.like_indexing(np.fliplr)(lambda m: flip(m, 1))
+
+
+@_TABLE.collective(np.concatenate)
+def concatenate(
+    arrays: Sequence[Operand],
+    axis: int | None = 0,
+    out: DistArray | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Array:
+    parts = [as_array(x) for x in arrays]
+    if axis is None:
+        parts, axis = [flat(x) if isinstance(x, DistArray) else x.ravel() for x in parts], 0
+    if parts and parts[0].ndim:
+        axis = normalize_axis_index(axis, parts[0].ndim)
+    empties = [ghost(x, with_length(x.shape, axis, 0)[: x.ndim]) for x in parts]
+    joined = np.concatenate(empties, axis, dtype=dtype, casting=casting)
+    shape = with_length(joined.shape, axis, sum(x.shape[axis] for x in parts))
+    spread = [x for x in parts if isinstance(x, DistArray)] or [first_distributed(arrays, out)]
+    leader = max(spread, key=lambda x: (bool(partition_of(x).split), x.size))
+    partition = resized(leader, shape) if leader.ndim == len(shape) else slabs(leader, shape)
+    result, start = allocated(leader, partition, joined.dtype), 0
+    for part in parts:
+        stop = start + part.shape[axis]
+        result[(slice(None),) * axis + (slice(start, stop),)] = part
+        start = stop
+    return deliver(result, out)
+
+
+def _as_column(x: Operand) -> Array:
+    return at_least(2, x).T if np.ndim(x) < 2 else x
+
+
+def _joined(
+    prepare: Callable[[Operand], Array],
+    axis: int,
+    tup: Sequence[Operand],
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Array:
+    parts = [prepare(x) for x in tup]
+    return np.concatenate(parts, min(axis, np.ndim(parts[0]) - 1), dtype=dtype, casting=casting)
+
+
+_STACKS: dict[Callable[..., object], tuple[Callable[[Operand], Array], int]] = {
+    np.vstack: (functools.partial(at_least, 2), 0),
+    np.hstack: (functools.partial(at_least, 1), 1),
+    np.dstack: (functools.partial(at_least, 3), 2),
+    np.column_stack: (_as_column, 1),
+}
+"""What each does to an array first, and the axis that it joins them along."""
+
+for _original, _recipe in _STACKS.items():
+    _TABLE.collective(_original)(functools.partial(_joined, *_recipe))
+
+
+@_TABLE.local(np.stack)
+def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Array:
+    arrays = list(arrays)
+    shapes = [np.shape(array) for array in arrays]
+    if len(set(shapes)) != 1:
+        raise ValueError(f"all input arrays must have the same shape, but have {shapes}.")
+    layout, parts = align(arrays)
+    shape, first = layout.shape, first_distributed(*arrays)
+    axis, xp = normalize_axis_index(axis, len(shape) + 1), first.xp
+    block = xp.stack([xp.broadcast_to(p, layout.local_shape) for p in parts], axis, dtype=dtype)
+    partition = layout._partition.renumber(
+        (*shape[:axis], len(parts), *shape[axis:]), {a: a + (a >= axis) for a in range(len(shape))}
+    )
+    return DistArray._wrap(xp.ascontiguousarray(block), layout._with(partition))
+
+
+@_TABLE.collective(np.append)
+def append(arr: Operand, values: Operand, axis: int | None = None) -> Array:
+    return concatenate([arr, values], axis)
+
+
+@_TABLE.collective(np.tile)
+def tile(A: DistArray, reps: Axes) -> DistArray:
+    counts = np.atleast_1d(reps).tolist()
+    np.tile(specimen(A), [min(count, 1) for count in counts])
+    u = expand_dims(A, tuple(range(len(counts) - A.ndim)))
+    counts = [1] * (u.ndim - len(counts)) + counts
+    shape = tuple(n * count for n, count in zip(u.shape, counts, strict=True))
+    if not math.prod(shape):
+        return allocated(u, resized(u, shape))
+    return pad(u, [(0, new - old) for old, new in zip(u.shape, shape, strict=True)], "wrap")
+
+
+@_TABLE.collective(np.repeat)
+def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray:
+    u, axis = (flat(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    counts = as_array(repeats)
+    np.repeat(np.zeros(min(counts.size, 1)), specimen(counts) if counts.ndim else 0)
+    if counts.size and counts.min() < 0:
+        raise ValueError("repeats may not contain negative values.")
+    if isinstance(counts, DistArray):  # No rank is to hold all of them.
+        u = split_only(u, [axis])
+    old, group = partition_of(u), u._layout._group
+    line = old.collapse([other for other in range(u.ndim) if other != axis], keepdims=False)
+    ours = block_on(counts, u._layout._with(line), u.device).astype(np.intp)
+    stored = _with_lengths(old, axis, group.allgather(int(ours.sum())), group.rank)
+    repeated = wrapped(u, u.xp.repeat(u._local, ours, axis), stored)
+    return placed(repeated, resized(u, stored.shape))
+
+
+def _with_lengths(old: Partition, axis: int, lengths: list[int], rank: int) -> Partition:
+    """The same partition, once each rank's block has its one of `lengths` along `axis`."""
+    dims = [dim for dim, split in enumerate(old.axes) if split == axis]
+    cuts = (0, *itertools.accumulate(lengths[peer] for peer in old.line(rank, dims)))
+    edges = tuple(cuts if dim in dims else kept for dim, kept in enumerate(old.edges))
+    return Partition(with_length(old.shape, axis, cuts[-1]), old.grid, old.axes, edges)

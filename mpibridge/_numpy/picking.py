@@ -1,0 +1,239 @@
+"""Reading and writing through index arrays: each entry is sent to the rank that owns its place."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from .. import _device, _items
+from .._array import DistArray, _copies
+from .._array._dispatch import Topic, distributed
+from .._array._indexing import plain_value
+from .._array._outputs import deliver
+from .._array._selection import has_arrays, reaches_across
+from .._boxes import Partition, Shape
+from .._device import Array
+from .._layout import Layout
+from .axes import moveaxis
+from .index_arrays import Picking, in_range, picking
+from .placing import (
+    Operand,
+    allocated,
+    as_array,
+    block_on,
+    first_distributed,
+    partition_of,
+    placed,
+    slabs,
+    specimen,
+    split_only,
+    wrapped,
+)
+from .reshaping import flat
+
+_TABLE = Topic("By value")
+
+
+def _sliced(u: DistArray, index: Picking) -> DistArray:
+    """The first step of an index, with the axes to pick from in front. It may be a copy."""
+    part = u[index.slices]
+    if not isinstance(part, DistArray):  # No axis of `u` is split.
+        part = wrapped(u, part, partition_of(u).renumber(part.shape, {}))
+    return moveaxis(part, index.axes, range(len(index.axes)))
+
+
+def _needs_no_messages(table: DistArray, index: Picking) -> bool:
+    return index.is_plain and partition_of(table).split.isdisjoint(range(len(index.axes)))
+
+
+def _layout_of_entries(u: DistArray, index: Picking, in_c_order: bool = False) -> Layout:
+    """Which rank sees to which entries of the index. That is where they lie, if it will do."""
+    first = next((axis for axis, n in enumerate(index.shape) if n > 1), 0)
+    for array in distributed(index.arrays):
+        axes = array._layout._partition.axes
+        if array.shape == index.shape and (axes == (first,) if in_c_order else None not in axes):
+            return u._layout._with(array._layout._partition)
+    axis = first if in_c_order else index.shape.index(max(index.shape))
+    return u._layout._with(slabs(u, index.shape, axis))
+
+
+def _entries(table: DistArray, index: Picking, layout: Layout) -> tuple[Array, ...]:
+    """This rank's entries of each index array, as a line."""
+    blocks = [block_on(array, layout, table.device) for array in index.arrays]
+    with table._agreeing("indexing with arrays"):
+        return tuple(in_range(b, n).reshape(-1) for b, n in zip(blocks, table.shape, strict=False))
+
+
+def _everywhere(table: DistArray, index: Picking) -> Layout:
+    return table._layout._with(partition_of(table).renumber(index.shape, {}))
+
+
+def _picked(table: DistArray, index: Picking, entries: Layout) -> Layout:
+    """The layout of what is picked, with the axes of the index in front."""
+    count, old = len(index.axes), partition_of(table)
+    shape = index.shape + table.shape[count:]
+    if entries._partition.split:
+        kept = {axis: axis for axis in entries._partition.split}
+        return entries._with(entries._partition.renumber(shape, kept))
+    shift = len(index.shape) - count
+    return entries._with(old.renumber(shape, {axis: axis + shift for axis in old.split}))
+
+
+class _Errands:
+    """The entries of an index, sorted by the ranks that own their places in `table`."""
+
+    def __init__(self, table: DistArray, entries: tuple[Array, ...], layout: Layout) -> None:
+        self._layout, self._most = table._layout, 2 * math.prod(layout._partition.largest)
+        owners = self._layout._owners(entries)
+        self.order, self._counts = _items.by_owner(owners, self._layout._group.size)
+        self._entries = [entry[self.order] for entry in entries]
+
+    def rounds(self) -> Iterator[tuple[_items.Delivery, tuple[Array, ...]]]:
+        """Each delivery, with the index into this rank's block that it has brought."""
+        corner = [start for start, _ in self._layout._box]
+        for delivery in _items.deliveries(self._layout._group, self._counts, self._most):
+            pairs = zip(self._entries, corner, strict=False)
+            yield delivery, tuple(delivery.send(entry) - start for entry, start in pairs)
+
+
+@_TABLE.collective(operator.getitem)
+def read(u: DistArray, key: object) -> Array:
+    index = picking(key, u.shape)
+    table, count = _sliced(u, index), len(index.axes)
+    is_local = _needs_no_messages(table, index)
+    layout = _everywhere(table, index) if is_local else _layout_of_entries(u, index)
+    entries = _entries(table, index, layout)
+    if is_local or not partition_of(table).split:
+        rows = table._local[entries]
+    else:
+        rows = _rows_from_owners(split_only(table, range(count)), entries, layout)
+    layout = _picked(table, index, layout)
+    result = DistArray._wrap(rows.reshape(layout.local_shape), layout)
+    new_axes = range(len(index.shape))
+    result = moveaxis(result, new_axes, [index.position + axis for axis in new_axes])
+    return u._result(u.xp.ascontiguousarray(result._local), partition_of(result))
+
+
+def _rows_from_owners(table: DistArray, entries: tuple[Array, ...], layout: Layout) -> Array:
+    errands, xp = _Errands(table, entries, layout), table.xp
+    answers = xp.empty((len(entries[0]), *table.shape[len(entries) :]), table.dtype)
+    for delivery, places in errands.rounds():
+        delivery.reply(xp.ascontiguousarray(table._local[places]), answers)
+    rows = xp.empty_like(answers)
+    rows[errands.order] = answers
+    return rows
+
+
+def _rows_to_write(value: Array, picked: Layout, index: Picking, device: str) -> Array:
+    """The value's row for each of this rank's entries."""
+    old_axes = range(len(index.shape))
+    new_axes = [index.position + axis for axis in old_axes]
+    order = np.moveaxis(np.empty(range(len(picked.shape))), old_axes, new_axes).shape
+    partition = picked._partition.renumber(
+        tuple(picked.shape[axis] for axis in order), {old: new for new, old in enumerate(order)}
+    )
+    block = block_on(value, picked._with(partition), device).transpose(np.argsort(order).tolist())
+    entries, row = block.shape[: len(old_axes)], block.shape[len(old_axes) :]
+    return block.reshape(math.prod(entries), *row)
+
+
+def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | None) -> None:
+    """Entries reach their owner in C order, so that of repeated ones the last counts."""
+    with u._agreeing("writing through index arrays"):
+        if not _device.writeable(u._local):
+            raise ValueError("assignment destination is read-only")
+    index = picking(key, u.shape)
+    part, count = _sliced(u, index), len(index.axes)
+    is_local = _needs_no_messages(part, index)
+    in_c_order = ufunc is not np.add
+    layout = _everywhere(part, index) if is_local else _layout_of_entries(u, index, in_c_order)
+    entries = _entries(part, index, layout)
+    picked = _picked(part, index, layout)
+    rows = None if value is None else _rows_to_write(value, picked, index, u.device)
+    table = part if is_local else split_only(part, range(count))
+    if is_local:
+        # The value or the index may be a view of `u`.
+        rows, *places = (x if x is None else x.copy() for x in (rows, *entries))
+        _device.write_at(ufunc, table._local, tuple(places), rows)
+    else:
+        errands = _Errands(table, entries, layout)
+        rows = None if rows is None else u.xp.ascontiguousarray(rows[errands.order])
+        for delivery, at in errands.rounds():
+            _device.write_at(ufunc, table._local, at, None if rows is None else delivery.send(rows))
+    _copies.note_write(u._local)
+    if table is not part or reaches_across(list(index.slices), partition_of(u)):
+        u[index.slices] = moveaxis(table, range(count), index.axes)
+
+
+@_TABLE.collective(operator.setitem)
+def assign(u: DistArray, key: object, value: Operand) -> None:
+    _write(None, u, key, value if isinstance(value, DistArray) else plain_value(value, u.dtype))
+
+
+@_TABLE.collective(np.ufunc.at)
+def at(ufunc: np.ufunc, a: Array, indices: object, b: Operand | None = None) -> None:
+    ufunc.at(np.ones(1, a.dtype), [], *([] if b is None else [specimen(b).ravel()[:0]]))
+    value = None if b is None else as_array(b)
+    if not isinstance(a, DistArray):  # Every rank's array gets the entries of all.
+        shared = _spread(a, first_distributed(*distributed([indices, b])))
+        at(ufunc, shared, indices, b)
+        a[...] = _device.put(shared.gather(root=None), _device.of(a) or "cpu")
+    elif has_arrays(indices):
+        _write(ufunc, a, indices, value)
+    else:  # No element is named twice.
+        a[indices] = ufunc(a[indices], *([] if value is None else [value]))
+
+
+def _spread(plain: Array, like: DistArray) -> DistArray:
+    result = allocated(like, slabs(like, plain.shape), plain.dtype)
+    result[...] = plain
+    return result
+
+
+@_TABLE.collective(np.take)
+def take(
+    a: Operand,
+    indices: Operand,
+    axis: int | None = None,
+    out: Array | None = None,
+    mode: Literal["raise", "wrap", "clip"] = "raise",
+) -> Array:
+    u = a if isinstance(a, DistArray) else _spread(as_array(a), first_distributed(indices, out))
+    u, axis = (flat(u), 0) if axis is None else (u, normalize_axis_index(axis, u.ndim))
+    index, length = as_array(indices), u.shape[axis]
+    if index.size or hasattr(indices, "dtype"):
+        np.take([0], specimen(index), mode=mode)
+    index = index.astype(np.intp)
+    if mode != "raise" and length:
+        index = index % length if mode == "wrap" else np.clip(index, 0, length - 1)
+    result = u[(slice(None),) * axis + (index if index.ndim else int(index),)]
+    return deliver(result.copy() if result.ndim and not index.ndim else result, out)
+
+
+@_TABLE.collective(np.flatnonzero)
+def flatnonzero(a: DistArray) -> DistArray:
+    line = flat(a)
+    found = a.xp.flatnonzero(line._local) + line._layout._box[0][0]
+    counts = a._layout._group.allgather(len(found))
+    shape: Shape = (sum(counts),)
+    return placed(wrapped(a, found, Partition.slabs(shape, 0, counts)), slabs(a, shape))
+
+
+@_TABLE.collective(np.nonzero)
+def nonzero(a: DistArray) -> tuple[DistArray, ...]:
+    rest: Array = flatnonzero(a)
+    indices = []
+    for length in reversed(a.shape[1:]):
+        rest, index = divmod(rest, max(length, 1))
+        indices.append(index)
+    return rest, *reversed(indices)
+
+
+@_TABLE.collective(np.argwhere)
+def argwhere(a: DistArray) -> Array:
+    return np.stack(nonzero(a), axis=1)

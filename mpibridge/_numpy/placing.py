@@ -1,0 +1,192 @@
+"""The move of boxes, as NumPy's functions need it: other partitions, windows and overlaps."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .. import _boxes, _device, _exchange, _transport
+from .._array import DistArray, _copies
+from .._array._elementwise import broadcast, part_on
+from .._array._selection import Selection
+from .._boxes import Box, Listed, Partition, Shape
+from .._device import Array
+from .._layout import Layout
+
+Operand = DistArray | ArrayLike
+"""A distributed array, a NumPy or CuPy array, or whatever NumPy makes an array of."""
+
+MOST_IMBALANCE = 1.25
+"""To have some axes whole, the largest block may grow by this factor."""
+
+
+def as_array(x: Operand) -> Array:
+    """A distributed array as it is, and anything else as a plain one."""
+    return x if isinstance(x, DistArray) else _device.admit(x)
+
+
+def first_distributed(*operands: object) -> DistArray:
+    return next(x for x in operands if isinstance(x, DistArray))
+
+
+def ghost(x: Operand, shape: Shape | None = None) -> NDArray[np.generic]:
+    """An array like `x` that takes no memory. On it NumPy judges arguments and gives shapes."""
+    x = as_array(x)
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape if shape is None else shape)
+
+
+def specimen(x: Operand, longest: int = 1) -> Array:
+    """A tiny array with the dtype and the axes of `x`, on which NumPy can rehearse a call."""
+    x = as_array(x)
+    return np.zeros([min(n, longest) for n in x.shape], x.dtype)
+
+
+def partition_of(u: DistArray) -> Partition:
+    return u._layout._partition
+
+
+def wrapped(like: DistArray, block: Array, partition: Partition) -> DistArray:
+    """`block` as this rank's under `partition`, on the communicator of `like`."""
+    return DistArray._wrap(block, like._layout._with(partition))
+
+
+def allocated(like: DistArray, partition: Partition, dtype: DTypeLike | None = None) -> DistArray:
+    layout = like._layout._with(partition)
+    dtype = like.dtype if dtype is None else dtype
+    return DistArray._wrap(layout._allocate(like.xp.empty, layout.local_shape, dtype), layout)
+
+
+def resized(u: DistArray, shape: Shape) -> Partition:
+    """Split along the same axes as `u`, and evenly along those whose length changes."""
+    return partition_of(u).resplit(shape, partition_of(u).axes)
+
+
+def slabs(like: DistArray, shape: Shape, axis: int = 0) -> Partition:
+    return Partition.even(shape, (like._layout._group.size,), (axis,))
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def move_into(target: Array, u: DistArray, partition: Partition) -> None:
+    """Fill `target` with this rank's box of `u` under `partition`. Collective."""
+    group, transport = u._layout._group, _transport.setting()
+    _transport.redistribute(group, transport, partition_of(u), partition, u._local, target)
+
+
+def moved(u: DistArray, partition: Partition) -> DistArray:
+    """`u` under `partition`, in new memory in C order. Collective."""
+    layout = u._layout._with(partition)._in_c_order
+    block = u.xp.empty(layout.local_shape, u.dtype)
+    move_into(block, u, partition)
+    return DistArray._wrap(block, layout)
+
+
+def placed(u: DistArray, partition: Partition) -> DistArray:
+    """As `moved`, but with the memory of `u` if its blocks are the right ones."""
+    if partition.same_boxes(partition_of(u)):
+        return wrapped(u, u._local, partition)
+    return moved(u, partition)
+
+
+def split_only(u: DistArray, axes: Collection[int]) -> DistArray:
+    """`u` with each element on one rank, and with no other axes split than some of `axes`."""
+    if all(axis in axes for axis in partition_of(u).axes):
+        return u
+    return placed(u, slabs(u, u.shape, max(axes, key=lambda axis: u.shape[axis])))
+
+
+def keeping_whole(old: Partition, axes: Collection[int]) -> Partition | None:
+    """The partition with the smallest blocks that splits none of `axes`, if there are others."""
+    if old.split.isdisjoint(axes):
+        return old
+    return min(_alternatives(old, axes), key=lambda new: math.prod(new.largest), default=None)
+
+
+def _alternatives(old: Partition, whole: Collection[int]) -> Iterator[Partition]:
+    free = sorted(set(range(len(old.shape))) - set(whole), key=lambda axis: -old.shape[axis])
+    spare = [axis for axis in free if axis not in old.split]
+    if len(spare) >= len(old.split.intersection(whole)):
+        yield old.resplit(old.shape, [spare.pop(0) if a in whole else a for a in old.axes])
+    for count in range(1, len(free) + 1):
+        yield Partition.even(old.shape, _boxes.balanced_grid(old.ranks, count), free[:count])
+
+
+def balanced_and_whole(u: DistArray, axes: Collection[int]) -> Partition | None:
+    """As `keeping_whole`, but None if the other axes are too short to share the array out."""
+    old = partition_of(u)
+    new, limit = keeping_whole(old, axes), MOST_IMBALANCE * math.prod(old.largest)
+    return new if new is not None and math.prod(new.largest) <= limit else None
+
+
+def window(u: DistArray, box: Box) -> DistArray:
+    """A view of a box of `u`. Its elements stay on their ranks, so its blocks are uneven."""
+    index = tuple(
+        slice(max(start - corner, 0), max(stop - corner, 0))
+        for (start, stop), (corner, _) in zip(box, u._layout._box, strict=True)
+    )
+    return wrapped(u, u._local[index], partition_of(u).window(box))
+
+
+def stretch(u: DistArray, axis: int, start: int, stop: int) -> DistArray:
+    """The `window` from `start` to `stop` along one axis."""
+    box = _boxes.whole(u.shape)
+    return window(u, (*box[:axis], (start, stop), *box[axis + 1 :]))
+
+
+def widened(
+    partition: Partition, before: Sequence[int], after: Sequence[int], shape: Shape
+) -> Listed:
+    """Each rank's box with more points on both sides, as far as an array of `shape` has them."""
+
+    def box(rank: int) -> Box:
+        ranges = zip(partition.box(rank), before, after, shape, strict=True)
+        return tuple((max(a - low, 0), min(b + high, n)) for (a, b), low, high, n in ranges)
+
+    return Listed.of(shape, map(box, range(partition.ranks)))
+
+
+def fetched(u: DistArray, boxes: Partition) -> Array:
+    """This rank's one of `boxes` of `u`, to be read only. Collective."""
+    if boxes.same_boxes(partition_of(u)):
+        return u._local
+    return _exchange.moved(u._local, partition_of(u), boxes, u._layout._group)
+
+
+def block_on(x: Operand, layout: Layout, device: str) -> Array:
+    """This rank's block of `x`, broadcast as in an assignment, to be read only. Collective.
+
+    `x` is moved if it is split in another way than `layout`.
+    """
+    x, xp, partition = as_array(x), _device.namespace(device), layout._partition
+    wanted = Selection([slice(None)] * len(layout.shape), layout).wanted(x.shape)
+    if not isinstance(x, DistArray):
+        part = _device.put(x[(*_boxes.slices(wanted.box(layout._group.rank)), ...)], device)
+    elif _is_aligned(x, partition):
+        part = part_on(x, layout, device)
+    else:
+        part = _exchange.moved(x._local, partition_of(x), wanted, layout._group)
+    if 0 in layout.local_shape:
+        return xp.empty(layout.local_shape, x.dtype)
+    part = part.reshape(part.shape[max(0, part.ndim - len(layout.shape)) :])
+    return part if part.shape == layout.local_shape else xp.broadcast_to(part, layout.local_shape)
+
+
+def _is_aligned(x: DistArray, partition: Partition) -> bool:
+    with contextlib.suppress(ValueError):
+        return broadcast((partition, partition_of(x)), ()) == partition
+    return False
+
+
+def standing_for_view(copy: DistArray, u: DistArray) -> DistArray:
+    """`copy` holds all of `u`, where NumPy has a view. Warn if a write into it is lost."""
+    if not u.size:
+        return copy
+    everything = _copies.Place.of(u._local, Selection([slice(None)] * u.ndim, u._layout))
+    block = _copies.watch(copy._local, u._local, everything, _copies.LOST_IN_A_CALL)
+    return DistArray._wrap(block, copy._layout)

@@ -1,0 +1,165 @@
+"""The reductions that are methods, and those that are made of them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .. import _device
+from .._array import DistArray, check_array
+from .._array._combine import summing_dtype
+from .._array._dispatch import Topic
+from .._array._elementwise import align
+from .._array._outputs import deliver
+from .._array._reducing import Axis
+from .._device import Array
+from .attributes import as_function
+from .blockwise import isclose
+from .placing import Operand, as_array, block_on, first_distributed
+
+_TABLE = Topic("Reductions")
+
+_METHODS = "sum prod mean var std min max any all argmin argmax cumsum cumprod"
+for _name in _METHODS.split():
+    _TABLE.collective(getattr(np, _name), agrees_itself=True)(as_function(_name))
+_TABLE.collective(np.amin, agrees_itself=True)(as_function("min"))
+_TABLE.collective(np.amax, agrees_itself=True)(as_function("max"))
+
+
+def _where_known(method: str, u: DistArray, options: dict[str, Array]) -> Array:
+    return getattr(u, method)(**options | {"where": (u == u) & options.get("where", True)})
+
+
+def _replacing_nans(value: float, method: str, u: DistArray, options: dict[str, Array]) -> Array:
+    known: Array = np.where(u == u, u, value)
+    return getattr(known, method)(**options)
+
+
+def _known_extreme(beyond: float, method: str, u: DistArray, options: dict[str, Array]) -> Array:
+    """`beyond` is the value that never wins."""
+    out = options.pop("out", None)
+    result = _replacing_nans(beyond, method, u, options)
+    if "initial" not in options:
+        over = {key: options[key] for key in ("axis", "keepdims") if key in options}
+        is_unknown = (u != u).all(**over)
+        if is_unknown.any():
+            if method.startswith("arg"):
+                raise ValueError("All-NaN slice encountered")
+            warnings.warn("All-NaN slice encountered", RuntimeWarning, stacklevel=2)
+            result = np.where(is_unknown, u.dtype.type(np.nan), result)
+            result = result if result.ndim else result[()]
+    return deliver(result, out, "unsafe")
+
+
+_Way = Callable[[str, DistArray, dict[str, Array]], Array]
+_WITHOUT_NANS: dict[str, _Way] = {
+    **dict.fromkeys(["mean", "var", "std"], _where_known),
+    **dict.fromkeys(["sum", "cumsum"], functools.partial(_replacing_nans, 0)),
+    **dict.fromkeys(["prod", "cumprod"], functools.partial(_replacing_nans, 1)),
+    **dict.fromkeys(["min", "argmin"], functools.partial(_known_extreme, np.inf)),
+    **dict.fromkeys(["max", "argmax"], functools.partial(_known_extreme, -np.inf)),
+}
+"""How each method passes over NaNs."""
+
+
+def _without_nans(method: str) -> Callable[..., Array]:
+    signature = inspect.signature(as_function(method))
+
+    def function(*args: object, **options: object) -> Array:
+        given = dict(signature.bind(*args, **options).arguments)
+        u = check_array(given.pop("a"), "a")
+        if u.dtype.kind not in "fc":
+            return getattr(u, method)(**given)
+        return _WITHOUT_NANS[method](method, u, given)
+
+    vars(function)["__signature__"] = signature
+    return function
+
+
+for _name in _WITHOUT_NANS:
+    _TABLE.collective(getattr(np, "nan" + _name))(_without_nans(_name))
+
+
+@_TABLE.collective(np.ptp)
+def ptp(a: DistArray, axis: Axis = None, out: Array | None = None, keepdims: bool = False) -> Array:
+    return deliver(np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims)), out)
+
+
+@_TABLE.collective(np.count_nonzero)
+def count_nonzero(a: DistArray, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    return a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
+
+
+@_TABLE.collective(np.array_equal)
+def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
+    if as_array(a1).shape != as_array(a2).shape:
+        return False
+    u = first_distributed(a1, a2)
+    x, y = (DistArray._wrap(block_on(a, u.layout, u.device), u.layout) for a in (a1, a2))
+    return bool(((x == y) | (x != x) & (y != y) if equal_nan else x == y).all())
+
+
+@_TABLE.collective(np.allclose, agrees_itself=True)
+def allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+@_TABLE.collective(np.average, agrees_itself=True)
+def average(
+    a: Array,
+    axis: Axis = None,
+    weights: Array | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Array:
+    axes = normalize_axis_tuple(range(np.ndim(a)) if axis is None else axis, np.ndim(a))
+    if weights is None:
+        mean = a.mean(axes, keepdims=keepdims)
+        count = mean.dtype.type(math.prod(a.shape[axis] for axis in axes))
+        return (mean, (mean != mean) * mean.dtype.type(0) + count) if returned else mean
+    weights = weights if isinstance(weights, DistArray) else _device.admit(weights)
+    if weights.shape != np.shape(a):
+        if axis is None:
+            raise TypeError("Axis must be specified when shapes of a and weights differ.")
+        if weights.shape != tuple(np.shape(a)[axis] for axis in axes):
+            raise ValueError(
+                "Shape of weights must be consistent with shape of a along specified axis."
+            )
+        index = tuple(slice(None) if axis in axes else None for axis in range(np.ndim(a)))
+        weights = weights.transpose(np.argsort(axes).tolist())[index]
+    given = a.dtype if hasattr(a, "dtype") else np.asarray(a).dtype
+    dtype = np.result_type(given, weights.dtype, *(["f8"] if given.kind in "biu" else []))
+    terms: Array = np.multiply(a, weights, dtype=dtype)
+    total = (np.zeros_like(terms) + weights).sum(axes, keepdims=keepdims)
+    if (total == 0).any():
+        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+    mean = terms.sum(axes, keepdims=keepdims) / total
+    return (mean, total) if returned else mean
+
+
+@_TABLE.collective(np.vdot, agrees_itself=True)
+def vdot(a: Array, b: Array) -> Array:
+    if np.shape(a) != np.shape(b):
+        kind = ValueError if np.size(a) != np.size(b) else TypeError
+        raise kind(f"vdot needs operands of one shape, not {np.shape(a)} and {np.shape(b)}.")
+    layout, (ours, theirs) = align([a, b])
+    xp = first_distributed(a, b).xp
+    # One partial product on each rank, laid out as an array with the shape of the grid.
+    dtype = np.result_type(ours.dtype, theirs.dtype)
+    blocks = (part.astype(summing_dtype(dtype), copy=False) for part in (ours, theirs))
+    partial = xp.vdot(*(xp.broadcast_to(block, layout.local_shape) for block in blocks))
+    grid, axes = layout._partition.grid, layout._partition.axes
+    shape = tuple(1 if axis is None else parts for axis, parts in zip(axes, grid, strict=True))
+    dims = [None if axis is None else dim for dim, axis in enumerate(axes)]
+    partials = layout._with(layout._partition.even(shape, grid, dims))
+    block = xp.asarray(partial).reshape(partials.local_shape)
+    return DistArray._wrap(block, partials).sum(dtype=block.dtype).astype(dtype)

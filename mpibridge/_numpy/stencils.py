@@ -1,0 +1,236 @@
+"""Functions of neighbouring points. Each rank fetches its box with a margin, and works on that."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from .. import _boxes, _device
+from .._array import DistArray, _copies, check_array
+from .._array._base import check_dtype
+from .._array._dispatch import Topic, unsupported
+from .._boxes import Listed, Shape
+from .._device import Array
+from .._layout import integers
+from .axes import broadcast_to
+from .moves import concatenate
+from .padding import padded
+from .placing import (
+    Operand,
+    allocated,
+    as_array,
+    block_on,
+    fetched,
+    first_distributed,
+    ghost,
+    partition_of,
+    placed,
+    resized,
+    specimen,
+    stretch,
+    widened,
+    with_length,
+    wrapped,
+)
+
+_TABLE = Topic("Moves")
+
+_PAD_MODES = {
+    "reflect": "symmetric",
+    "grid-mirror": "symmetric",
+    "mirror": "reflect",
+    "nearest": "edge",
+    "wrap": "wrap",
+    "grid-wrap": "wrap",
+    "constant": "constant",
+    "grid-constant": "constant",
+}
+"""What `numpy.pad` calls each mode of `scipy.ndimage`."""
+
+
+def _only_along(u: DistArray, axis: int, count: int) -> Shape:
+    return with_length((0,) * u.ndim, axis, count)
+
+
+@_TABLE.collective(np.diff)
+def diff(
+    a: Operand,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Operand | None = None,
+    append: Operand | None = None,
+) -> Array:
+    np.diff(specimen(a), n, axis)
+    if n == 0:
+        return a
+    u, axis = as_array(a), normalize_axis_index(axis, np.ndim(a))
+    if prepend is not None or append is not None:
+        parts = [as_array(x) for x in (prepend, u, append) if x is not None]
+        layer = with_length(u.shape, axis, 1)
+        u = concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in parts], axis)
+    new = resized(u, with_length(u.shape, axis, max(u.shape[axis] - n, 0)))
+    block = fetched(u, widened(new, (0,) * u.ndim, _only_along(u, axis, n), u.shape))
+    return wrapped(u, u.xp.diff(block, n, axis), new)
+
+
+@_TABLE.collective(np.gradient)
+def gradient(
+    f: Operand,
+    *varargs: Operand,
+    axis: int | Sequence[int] | None = None,
+    edge_order: Literal[1, 2] = 1,
+) -> DistArray | tuple[DistArray, ...]:
+    if not isinstance(f, DistArray):
+        raise unsupported("numpy.gradient of a plain array with distributed coordinates")
+    axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
+    spacings = [as_array(x) if np.ndim(x) else x for x in varargs] or [1.0]
+    if len(spacings) == 1 and not np.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"{len(varargs)} spacings do not fit {len(axes)} axes.")
+    slopes = tuple(_slope(f, *pair, edge_order) for pair in zip(axes, spacings, strict=True))
+    return slopes if len(slopes) > 1 else slopes[0]
+
+
+def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -> DistArray:
+    """With two more points on each side, the one-sided differences fall on the array's own ends."""
+    if np.ndim(spacing) and spacing.shape != (f.shape[axis],):
+        raise ValueError(
+            f"the coordinates of axis {axis} have shape {spacing.shape}, not ({f.shape[axis]},)."
+        )
+    rehearsed = np.gradient(specimen(f, 3), axis=axis, edge_order=edge_order)
+    margin = _only_along(f, axis, 2 if axis in partition_of(f).split else 0)
+    boxes, rank = widened(partition_of(f), margin, margin, f.shape), f._layout._group.rank
+    block = fetched(f, boxes)
+    if isinstance(spacing, DistArray):
+        spacing = fetched(
+            spacing, Listed.of(spacing.shape, (b[axis : axis + 1] for b in boxes.boxes))
+        )
+    elif np.ndim(spacing):
+        spacing = _device.put(spacing[slice(*boxes.box(rank)[axis])], f.device)
+    if not f._local.size:
+        return allocated(f, partition_of(f), rehearsed.dtype)
+    slope = f.xp.gradient(block, spacing, axis=axis, edge_order=edge_order)
+    slope = slope[_boxes.slices(_boxes.relative(f._layout._box, boxes.box(rank)))]
+    return wrapped(f, f._layout._arrange(slope, f.xp.ascontiguousarray), partition_of(f))
+
+
+@Topic("Reductions").collective(np.trapezoid)
+def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Array:
+    values, axis_of_x = as_array(y), axis
+    axis = normalize_axis_index(axis, values.ndim)
+    steps: Array = dx
+    if x is not None:
+        steps = np.diff(as_array(x), axis=0 if np.ndim(x) == 1 else axis_of_x)
+        if steps.ndim == 1:
+            steps = np.expand_dims(steps, tuple(a for a in range(values.ndim) if a != axis))
+    sums = _sums_of_neighbours(values, axis)
+    if np.ndim(steps):
+        shape = np.broadcast_arrays(ghost(steps), ghost(sums))[0].shape
+        leader = broadcast_to(first_distributed(sums, steps), shape)
+        blocks = (block_on(term, leader.layout, leader.device) for term in (steps, sums))
+        steps, sums = (DistArray._wrap(block, leader.layout) for block in blocks)
+    return (steps * sums / 2.0).sum(axis - values.ndim)
+
+
+def _sums_of_neighbours(y: Array, axis: int) -> Array:
+    count = max(y.shape[axis] - 1, 0)
+    if not isinstance(y, DistArray):
+        return y.take(np.arange(count), axis) + y.take(np.arange(count) + 1, axis)
+    new = resized(y, with_length(y.shape, axis, count))
+    ends = (stretch(y, axis, y.shape[axis] - count, y.shape[axis]), stretch(y, axis, 0, count))
+    return placed(ends[0], new) + placed(ends[1], new)
+
+
+def map_overlap(
+    function: Callable[[Array], Array],
+    u: DistArray,
+    depth: int | Sequence[int],
+    *,
+    mode: str | Sequence[str] = "reflect",
+    cval: complex = 0,
+) -> DistArray:
+    """Call `function` on each block with the points around it, and trim the result. Collective.
+
+    Parameters
+    ----------
+    function : callable
+        It takes a NumPy or CuPy array, which it may change, and returns one of the same shape and
+        of any dtype. It must not communicate, and is not called for an empty block.
+    u : DistArray
+    depth : int or sequence of int
+        How far `function` reaches along each axis. It may be more than a neighbour's block holds.
+    mode : str or sequence of str
+        What lies beyond the array along each axis, as in `scipy.ndimage`: ``"reflect"``,
+        ``"mirror"``, ``"nearest"``, ``"wrap"`` or ``"constant"``, or their ``"grid-"`` names.
+    cval : scalar
+        The value for ``"constant"``, in the dtype of `u`.
+
+    Returns
+    -------
+    DistArray
+        On the layout of `u`.
+
+    Examples
+    --------
+    >>> from scipy import ndimage
+    >>> u = mb.scatter([0, 0, 9, 0, 0], mb.slab(5))
+    >>> mb.map_overlap(lambda block: ndimage.maximum_filter(block, 3), u, 1).gather(root=None)
+    array([0, 9, 9, 9, 0])
+    """
+    group, partition = check_array(u, "u")._layout._group, partition_of(u)
+    with group.turn, _device.current(u._local):
+        with u._agreeing("mpibridge.map_overlap") as notes:
+            depths, modes = _depths(depth, u.ndim), _pad_modes(mode, u.ndim)
+            fill = np.array(cval).astype(u.dtype)
+            notes.update(depth=depths, mode=modes, cval=fill.item())
+        if not u.size:
+            return u.copy()
+        _copies.note_read(u._local)
+        margins = [(depth, depth) for depth in depths]
+        extended = padded(
+            u, margins, modes, [(fill, fill) if m == "constant" else (None, None) for m in modes]
+        )
+        both = [2 * depth for depth in depths]
+        block = fetched(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
+        del extended
+        with u._agreeing("the function of mpibridge.map_overlap"):
+            block = _checked_call(function, block) if u._local.size else None
+        dtypes = group.allgather(None if block is None else block.dtype)
+        dtype = np.result_type(*(dtype for dtype in dtypes if dtype is not None))
+        result = allocated(u, partition, dtype)
+        if block is not None:
+            inside = tuple(slice(d, n - d) for d, n in zip(depths, block.shape, strict=True))
+            result._local[...] = _device.put(block[inside], u.device)
+        return result
+
+
+def _depths(depth: int | Sequence[int], ndim: int) -> Shape:
+    depths = integers(depth, "depth") if np.iterable(depth) else (operator.index(depth),) * ndim
+    if len(depths) != ndim or min(depths) < 0:
+        raise ValueError(f"depth is {depth}. Give one number or {ndim}, and none negative.")
+    return depths
+
+
+def _pad_modes(mode: str | Sequence[str], ndim: int) -> list[str]:
+    modes = [mode] * ndim if isinstance(mode, str) else list(mode)
+    if len(modes) != ndim or not all(name in _PAD_MODES for name in modes):
+        raise ValueError(f"mode is {mode!r}. Give one or {ndim} of {', '.join(_PAD_MODES)}.")
+    return [_PAD_MODES[name] for name in modes]
+
+
+def _checked_call(function: Callable[[Array], Array], block: Array) -> Array:
+    result = function(block)
+    if _device.of(result) is None:
+        raise TypeError(f"the function must return an array, not {type(result).__name__}.")
+    if result.shape != block.shape:
+        raise ValueError(
+            f"the function got the shape {block.shape} and returned {result.shape}. "
+            "It must keep the shape, and leave the trimming to map_overlap."
+        )
+    check_dtype(result.dtype)
+    return _device.admit(result)
