@@ -1,7 +1,50 @@
-"""Distributed transforms. Gathered, each equals `scipy.fft`'s for the whole array."""
+"""Distributed transforms. Gathered, each equals `scipy.fft`'s for the whole array.
 
-from ._functions import fftn, ifftn, irfftn, rfftn
+This module is also a back end for SciPy. After ``scipy.fft.set_backend(mb.fft)`` as a context,
+or ``set_global_backend`` or ``register_backend``, SciPy's own functions take a `DistArray`.
+"""
+
+from . import _numpy_fft, _scipy_backend  # noqa: F401
+from ._fourier import fft, fft2, fftn, ifft, ifft2, ifftn, irfft, irfft2, irfftn, rfft, rfft2, rfftn
+from ._frequencies import fftfreq, fftshift, ifftshift, next_fast_len, rfftfreq
+from ._hermitian import hfft, hfft2, hfftn, ihfft, ihfft2, ihfftn
 from ._plan import Plan
-from ._trig import dctn, dstn, idctn, idstn
+from ._trig import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 
-__all__ = ["Plan", "dctn", "dstn", "fftn", "idctn", "idstn", "ifftn", "irfftn", "rfftn"]
+__ua_domain__ = _scipy_backend.DOMAIN
+__ua_function__ = _scipy_backend.call
+
+__all__ = [
+    "Plan",
+    "dct",
+    "dctn",
+    "dst",
+    "dstn",
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "hfft2",
+    "hfftn",
+    "idct",
+    "idctn",
+    "idst",
+    "idstn",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "ihfft2",
+    "ihfftn",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "next_fast_len",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]

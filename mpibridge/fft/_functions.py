@@ -1,23 +1,24 @@
-"""The transform functions, with the arguments of `scipy.fft`, over a cache of plans."""
+"""What all transform functions do: read the arguments of `scipy.fft`, and run a cached plan."""
 
 from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
 from .. import _device, _exchange, _transport
 from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
-from .._layout import integers
+from .._layout import Layout, integers
 from . import _engines
 from ._arguments import check_axes, check_engine, check_norm, check_points, check_workers
 from ._kinds import Inexact, spectral_shape
 from ._planner.route import rotated
-from ._transform import Engine, Transform, halved_axis
+from ._transform import Engine, Transform
 
 CACHED_PLANS = 8
 
@@ -36,112 +37,43 @@ class Function(NamedTuple):
     """Or "dct", or "dst"."""
     halves: bool = False
     """Whether it goes between real values and half of their spectrum."""
+    is_hermitian: bool = False
+    """Whether it is `hfft` or its inverse. These are `irfft` and `rfft` with the other sign in the
+    exponent, so `forward` is true of the inverse."""
+    takes_one_axis: bool = False
+    """Whether it has the arguments `n` and `axis`, and not `s` and `axes`."""
+
+    def in_1d(self, name: str) -> Function:
+        return self._replace(name=name, takes_one_axis=True)
+
+    def in_2d(self, name: str) -> Function:
+        return self._replace(name=name)
 
 
-_FFTN, _IFFTN = Function("fftn", True), Function("ifftn", False)
-_RFFTN, _IRFFTN = Function("rfftn", True, halves=True), Function("irfftn", False, halves=True)
+FFTN, IFFTN = Function("fftn", True), Function("ifftn", False)
+RFFTN, IRFFTN = Function("rfftn", True, halves=True), Function("irfftn", False, halves=True)
+HFFTN = IRFFTN._replace(name="hfftn", is_hermitian=True)
+IHFFTN = RFFTN._replace(name="ihfftn", is_hermitian=True)
+
+_OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def fftn(
-    x: DistArray,
-    s: Integers = None,
-    axes: Integers = None,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    out: DistArray | None = None,
-    engine: str | None = None,
-) -> DistArray:
-    """The Fourier transform of the whole array, as `scipy.fft.fftn` gives it. Collective.
-
-    Parameters
-    ----------
-    x : DistArray
-    s : sequence of int, optional
-        The number of points along each of `axes`. The input is cut or padded with zeros to
-        that; -1 keeps it as it is.
-    axes : sequence of int, optional
-        By default all axes, or the last ``len(s)``.
-    norm : {"backward", "ortho", "forward"}, optional
-    overwrite_x : bool
-        Whether `x` may be destroyed. It never is, since that would save neither memory nor time.
-    workers : int, optional
-        The most threads that each rank uses on the CPU; 1 by default. -1 takes the rank's share of
-        the node's cores.
-    out : DistArray, optional
-        An array with the layout, dtype and device of the result, to write into.
-    engine : {"native", "julia"}, optional
-        By default ``MPIBRIDGE_FFT_ENGINE``, or else ``"native"``.
-
-    Returns
-    -------
-    DistArray
-        Its axes are in the same order, but each split of a transformed axis has moved to the
-        next higher transformed axis, cyclically.
-
-    Examples
-    --------
-    >>> uh = mb.fft.fftn(mb.ones(mb.slab((4, 6))))
-    >>> complex(uh[0, 0]), uh.layout == mb.slab((4, 6), axis=1)
-    ((24+0j), True)
-    """
-    return transform(_FFTN, x, s, axes, norm, workers, out, engine)
-
-
-def ifftn(
-    x: DistArray,
-    s: Integers = None,
-    axes: Integers = None,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    out: DistArray | None = None,
-    engine: str | None = None,
-) -> DistArray:
-    """The inverse of `fftn`, with the same arguments. It moves the splits back. Collective."""
-    return transform(_IFFTN, x, s, axes, norm, workers, out, engine)
-
-
-def rfftn(
-    x: DistArray,
-    s: Integers = None,
-    axes: Integers = None,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    out: DistArray | None = None,
-    engine: str | None = None,
-) -> DistArray:
-    """`fftn` of a real array, keeping ``n // 2 + 1`` modes of the last of `axes`. Collective."""
-    return transform(_RFFTN, x, s, axes, norm, workers, out, engine)
-
-
-def irfftn(
-    x: DistArray,
-    s: Integers = None,
-    axes: Integers = None,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    out: DistArray | None = None,
-    engine: str | None = None,
-) -> DistArray:
-    """The inverse of `rfftn`. It moves the splits back. Collective.
-
-    The arguments are those of `fftn`, except that `s` is the shape of the result. Without it, the
-    last of `axes` gets an even length, ``2 * (m - 1)``.
-    """
-    return transform(_IRFFTN, x, s, axes, norm, workers, out, engine)
+def _check_one_axis(n: object, axis: object, ndim: int) -> None:
+    """It is stricter than the check of `s` and `axes`, and raises SciPy's other kinds of error."""
+    if not isinstance(axis, SupportsIndex) or not isinstance(n, SupportsIndex | None):
+        raise TypeError(f"n and axis must be integers, but are {n!r} and {axis!r}.")
+    if not -ndim <= operator.index(axis) < ndim:
+        raise IndexError(f"axis {axis} is out of bounds for an array of {ndim} dimensions.")
+    if n is not None and operator.index(n) < 1:
+        raise ValueError(f"n is {n}, but a transform needs at least one point.")
 
 
 def _shape_and_axes(
     function: Function, shape: Shape, s: Integers, axes: Integers
 ) -> tuple[Shape, Shape]:
     """The shape in physical space, and the axes to transform."""
+    if function.takes_one_axis:
+        _check_one_axis(s, axes, len(shape))
     points = None if s is None else integers(s, "s")
     if points is not None and axes is None:
         if len(points) > len(shape):
@@ -154,22 +86,39 @@ def _shape_and_axes(
             raise ValueError(f"s is {points} and axes is {axes}. They must have the same length.")
         for axis, n in zip(axes, points, strict=True):
             lengths[axis] = shape[axis] if n == -1 else n
-    elif function == _IRFFTN and axes:
+    elif function.halves and not function.forward and axes:
         lengths[axes[-1]] = 2 * (shape[axes[-1]] - 1)
     return tuple(lengths), axes
 
 
-def _precision(function: Function, dtype: np.dtype[np.generic]) -> Inexact:
+def precision(function: Function, dtype: np.dtype[np.generic]) -> Inexact:
     """The dtype in physical space, by SciPy's rules."""
     if dtype.kind not in "biufc" or dtype.char in "gG":
         raise TypeError(
             f"{function.name} works in single or double precision, not on {dtype}. Use .astype."
         )
-    if function == _RFFTN and dtype.kind == "c":
-        raise TypeError(f"rfftn needs a real array, not {dtype}. Use fftn, or .real.")
+    if function.halves and function.forward and dtype.kind == "c":
+        raise TypeError(
+            f"{function.name} needs a real array, not {dtype}. Use a complex transform, or .real."
+        )
     real: Inexact = np.dtype(np.float32 if dtype.char in "efF" else np.float64)
     stays_real = function.halves or (function.family != "fft" and dtype.kind != "c")
     return real if stays_real else np.result_type(real, np.complex64)
+
+
+def end_layouts(
+    function: Function, given: Layout, shape: Shape, axes: Shape
+) -> tuple[Layout, Layout]:
+    """Where the input lies once it is cut or padded, and where the result lies.
+
+    `shape` is that in physical space.
+    """
+    modes = spectral_shape(shape, axes[-1] if function.halves else None)
+    first, last = (shape, modes) if function.forward else (modes, shape)
+    is_inverse = function.forward if function.is_hermitian else not function.forward
+    start = given._partition.resplit(first, given._partition.axes)
+    end = rotated(start, last, axes, -1 if is_inverse else 1)
+    return given._with(start), given._with(end)
 
 
 @functools.lru_cache(maxsize=CACHED_PLANS)
@@ -195,7 +144,7 @@ def transform(
         with x._agreeing(f"mpibridge.fft.{function.name}") as notes:
             shape, axes = _shape_and_axes(function, x.shape, s, axes)
             dtype, norm, engine = (
-                _precision(function, x.dtype),
+                precision(function, x.dtype),
                 check_norm(norm),
                 check_engine(engine),
             )
@@ -211,14 +160,10 @@ def transform(
             if not axes and not function.halves and out is None:
                 return x.copy()  # As SciPy does.
             check_points(shape, axes, kinds)
-            modes, given = (
-                spectral_shape(shape, halved_axis(dtype, axes, kinds)),
-                x.layout._partition,
-            )
-            start = given.resplit(shape if forward else modes, given.axes)
-            end = rotated(start, modes if forward else shape, axes, 1 if forward else -1)
-            partitions = (start, end) if forward else (end, start)
-            physical, spectral = map(x.layout._with, partitions)
+            start, end = end_layouts(function, x.layout, shape, axes)
+            physical, spectral = (start, end) if forward else (end, start)
+            if function.is_hermitian:
+                norm = _OPPOSITE_NORM[norm]
             effort = "estimate" if math.prod(shape) < MEASURED_FROM else "measure"
             wanted = Transform(
                 *(physical, spectral, dtype, axes, kinds, norm, orthogonal),
@@ -226,11 +171,24 @@ def transform(
             )
             if out is not None:
                 check_out(out, *wanted.result(forward), x.device)
-            chosen = _engine(engine, wanted, (*partitions, _device.gpu_of(x.local)))
+            identity = physical._partition, spectral._partition, _device.gpu_of(x.local)
+            chosen = _engine(engine, wanted, identity)
             chosen.prepare(forward)
         chosen.connect()
-        if start != given:
-            x = DistArray._wrap(
-                _exchange.moved(x.local, given, start, group), x.layout._with(start)
-            )
+        if not start._is(x.layout):
+            block = _exchange.moved(x.local, x.layout._partition, start._partition, group)
+            x = DistArray._wrap(block, start)
+        if function.is_hermitian:
+            return _run_with_other_sign(chosen, forward, x, out)
         return chosen.run(forward, x, out)
+
+
+def _run_with_other_sign(
+    engine: Engine, forward: bool, x: DistArray, out: DistArray | None
+) -> DistArray:
+    """One side of the transform is real, so conjugating the other turns the exponent's sign."""
+    if not forward:
+        return engine.run(forward, x.conj() if x.dtype.kind == "c" else x, out)
+    result = engine.run(forward, x, out)
+    result.xp.conjugate(result._local, out=result._local)
+    return result

@@ -94,3 +94,79 @@ def idstn(
 ) -> DistArray:
     """The inverse of `dstn`, with the same arguments. It moves the splits back. Collective."""
     return transform(_IDSTN, x, s, axes, norm, workers, out, engine, type, orthogonalize)
+
+
+def dct(
+    x: DistArray,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    overwrite_x: bool = False,
+    workers: int | None = None,
+    orthogonalize: bool | None = None,
+    *,
+    out: DistArray | None = None,
+    engine: str | None = None,
+) -> DistArray:
+    """`dctn` along one axis, with `n` and `axis` as for `fft`. Collective."""
+    return transform(
+        _DCTN.in_1d("dct"), x, n, axis, norm, workers, out, engine, type, orthogonalize
+    )
+
+
+def idct(
+    x: DistArray,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    overwrite_x: bool = False,
+    workers: int | None = None,
+    orthogonalize: bool | None = None,
+    *,
+    out: DistArray | None = None,
+    engine: str | None = None,
+) -> DistArray:
+    """`idctn` along one axis, with `n` and `axis` as for `fft`. Collective."""
+    return transform(
+        _IDCTN.in_1d("idct"), x, n, axis, norm, workers, out, engine, type, orthogonalize
+    )
+
+
+def dst(
+    x: DistArray,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    overwrite_x: bool = False,
+    workers: int | None = None,
+    orthogonalize: bool | None = None,
+    *,
+    out: DistArray | None = None,
+    engine: str | None = None,
+) -> DistArray:
+    """`dstn` along one axis, with `n` and `axis` as for `fft`. Collective."""
+    return transform(
+        _DSTN.in_1d("dst"), x, n, axis, norm, workers, out, engine, type, orthogonalize
+    )
+
+
+def idst(
+    x: DistArray,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    overwrite_x: bool = False,
+    workers: int | None = None,
+    orthogonalize: bool | None = None,
+    *,
+    out: DistArray | None = None,
+    engine: str | None = None,
+) -> DistArray:
+    """`idstn` along one axis, with `n` and `axis` as for `fft`. Collective."""
+    return transform(
+        _IDSTN.in_1d("idst"), x, n, axis, norm, workers, out, engine, type, orthogonalize
+    )
