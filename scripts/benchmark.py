@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from benchmarks import (
     accuracy,
+    analysis,
     dealiasing,
     files,
     formulas,
@@ -34,6 +35,7 @@ SUBJECTS = {
     "dealiasing": dealiasing,
     "files": files,
     "products": products,
+    "analysis": analysis,
 }
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -24,7 +24,7 @@ from ._blocks import (
     writeable,
     xp_of,
 )
-from ._by_value import argsort, merged, searchsorted, sort, write_at
+from ._by_value import argsort, merge, searchsorted, sort, write_at
 from ._copier import Copier, Copy
 from ._functions import angle, clip, clipping, first_extreme, looking_up, reduce, scan, where
 from ._gate import admit, fetched, has_own_arithmetic, refuse_mask, warn_of_loss
@@ -82,7 +82,7 @@ __all__ = [
     "here",
     "looking_up",
     "mark",
-    "merged",
+    "merge",
     "mpi_can_share",
     "namespace",
     "of",

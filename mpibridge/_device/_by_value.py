@@ -17,11 +17,12 @@ def sort(block: Array, axis: int = -1) -> None:
         block.sort(axis)
 
 
-def merged(values: Array, runs: list[slice]) -> Array:
-    """A line in order, from one whose `runs` are each in order. It may change `values`."""
-    if len(runs) > 1:
-        sort(values)
-    return values
+def merge(runs: Array) -> None:
+    """Sort a line in place that is made of a few sorted runs. NumPy's stable sort finds them."""
+    if of(runs) == "cpu":
+        runs.sort(kind="stable")
+    else:
+        sort(runs)
 
 
 def argsort(block: Array, axis: int = -1) -> Array:

@@ -57,16 +57,20 @@ def angle(block: Array, deg: bool) -> Array:
 
 
 def looking_up(
-    original: Callable[..., Array], name: str, others: dict[str, Array], block: Array
+    original: Callable[..., Array], others: list[Array], position: int, block: Array
 ) -> Array:
-    """Call a NumPy function with a block as its argument `name`, and `others` on the host."""
+    """Call a NumPy function with `others`, which are on the host, and a block at `position`."""
+
+    def call_with(function: Callable[..., Array], tables: list[Array], values: Array) -> Array:
+        return function(*tables[:position], values, *tables[position:])
+
     if _on_cpu(block):
-        return original(**others, **{name: block})
-    xp, dtype = cupy(), original(**others, **{name: np.zeros(1, block.dtype)}).dtype
+        return call_with(original, others, block)
+    xp, dtype = cupy(), call_with(original, others, np.zeros(1, block.dtype)).dtype
     if not block.size:
         return xp.empty(block.shape, dtype)
-    tables = {key: xp.asarray(x) if np.ndim(x) else x for key, x in others.items()}
-    result = getattr(xp, original.__name__)(**tables, **{name: xp.ascontiguousarray(block)})
+    tables = [xp.asarray(x) if np.ndim(x) else x for x in others]
+    result = call_with(getattr(xp, original.__name__), tables, xp.ascontiguousarray(block))
     return result.astype(dtype, copy=False)
 
 

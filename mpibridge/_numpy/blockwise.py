@@ -31,21 +31,21 @@ from .placing import (
 _TABLE = Topic("Blockwise")
 
 
-def _with_tables(original: Callable[..., Array], name: str, **arguments: Array) -> Array:
-    """`original` on each block of the argument `name`. All other arrays are plain tables."""
-    if any(isinstance(x, DistArray) for key, x in arguments.items() if key != name):
+def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0) -> Array:
+    """`original` on each block of the argument at `position`. All other arrays are plain tables."""
+    others = [*args[:position], *args[position + 1 :]]
+    if any(isinstance(x, DistArray) for x in others):
         raise unsupported(
             f"numpy.{original.__name__} with a distributed table",
             "Make the table plain with .gather(root=None).",
         )
-    u = arguments.pop(name)
-    on_host = {key: _device.put(x, "cpu") if _device.of(x) else x for key, x in arguments.items()}
-    return apply(functools.partial(_device.looking_up, original, name, on_host), u)
+    on_host = [_device.put(x, "cpu") if _device.of(x) else x for x in others]
+    return apply(functools.partial(_device.looking_up, original, on_host, position), args[position])
 
 
 @_TABLE.local(np.sinc)
 def sinc(x: DistArray) -> Array:
-    return _with_tables(np.sinc, "x", x=x)
+    return _with_tables(np.sinc, x)
 
 
 @_TABLE.local(np.interp)
@@ -57,12 +57,12 @@ def interp(
     right: complex | None = None,
     period: float | None = None,
 ) -> Array:
-    return _with_tables(np.interp, "x", x=x, xp=xp, fp=fp, left=left, right=right, period=period)
+    return _with_tables(np.interp, x, xp, fp, left, right, period)
 
 
 @_TABLE.local(np.digitize)
 def digitize(x: DistArray, bins: ArrayLike, right: bool = False) -> Array:
-    return _with_tables(np.digitize, "x", x=x, bins=bins, right=right)
+    return _with_tables(np.digitize, x, bins, right)
 
 
 @_TABLE.local(np.searchsorted)
@@ -72,7 +72,7 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: ArrayLike | None = None,
 ) -> Array:
-    return _with_tables(np.searchsorted, "v", a=a, v=v, side=side, sorter=sorter)
+    return _with_tables(np.searchsorted, a, v, side, sorter, position=1)
 
 
 @_TABLE.local(np.isin)
@@ -84,14 +84,12 @@ def isin(
     *,
     kind: str | None = None,
 ) -> Array:
-    return _with_tables(
-        np.isin, "element", element=element, test_elements=test_elements, invert=invert
-    )
+    return _with_tables(np.isin, element, np.atleast_1d(test_elements), False, invert)
 
 
 @_TABLE.local(np.polyval)
 def polyval(p: ArrayLike, x: DistArray) -> Array:
-    return _with_tables(np.polyval, "x", p=p, x=x)
+    return _with_tables(np.polyval, p, x, position=1)
 
 
 @_TABLE.local(np.nan_to_num)
@@ -102,7 +100,7 @@ def nan_to_num(
     posinf: float | None = None,
     neginf: float | None = None,
 ) -> Array:
-    result = _with_tables(np.nan_to_num, "x", x=x, nan=nan, posinf=posinf, neginf=neginf)
+    result = _with_tables(np.nan_to_num, x, True, nan, posinf, neginf)
     return deliver(result, None if copy else x)
 
 

@@ -25,7 +25,7 @@ from .selection import summed
 
 _TABLE = Topic("Reductions")
 
-TILE = {"cpu": 2**16, "gpu": 2**24}
+TILE = {"cpu": 2**14, "gpu": 2**24}
 """So many values are put into their bins at a time."""
 
 Limits = tuple[float, float]
@@ -55,6 +55,26 @@ def _extremes(x: Array) -> Array:
     return np.array([_device.put(end, "cpu") for end in (x.min(), x.max())], x.dtype)
 
 
+def _searched_bins(values: Array, edges: Array) -> Array:
+    """Bin 0 lies below the edges, and the last bin above them. The last edge lies inside."""
+    return _device.searchsorted(edges, values, "right") - (values == edges[-1])
+
+
+def _bins(values: Array, edges: Array) -> Array:
+    """A CPU first guesses that the edges are evenly spaced, since it searches slowly."""
+    if _device.of(values) == "gpu" or len(edges) < 2 or values.dtype.kind not in "iuf":
+        return _searched_bins(values, edges)
+    first, last = float(edges[0]), float(edges[-1])
+    with np.errstate(all="ignore"):
+        guess = ((values - first) * np.divide(len(edges) - 1, last - first)).astype(np.intp)
+    guess = guess.clip(0, len(edges) - 2, out=guess)
+    is_right = (edges.take(guess) <= values) & (values < edges[1:].take(guess))
+    wrong = np.flatnonzero(~is_right)
+    guess += 1
+    guess[wrong] = _searched_bins(values[wrong], edges)
+    return guess
+
+
 def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array | None) -> Array:
     """The weight in each bin, of points with a coordinate in each of the blocks `columns`."""
     xp, shape = _device.xp_of(columns[0]), columns[0].shape
@@ -66,10 +86,7 @@ def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array | N
     for box in _boxes.tiles(shape, _boxes.tile_shape(shape, tile)) if all(shape) else ():
         index, bins = _boxes.slices(box), xp.zeros(1, np.intp)
         for column, e in zip(columns, edges, strict=True):
-            values = column[index].ravel()
-            bins = (
-                bins * (len(e) + 1) + _device.searchsorted(e, values, "right") - (values == e[-1])
-            )
+            bins = bins * (len(e) + 1) + _bins(column[index].ravel(), e)
         terms = (
             xp.ones(len(bins), dtype) if weights is None else weights[index].astype(dtype).ravel()
         )
@@ -100,9 +117,7 @@ def histogram(
     if weight:
         dtype = weight[0].dtype
         totals = summed(u, _totals([block], [edges], weight[0])).astype(dtype)
-    elif (
-        u.device == "cpu"
-    ):  # Given the edges, NumPy sorts pieces that fit the cache, which is faster.
+    elif u.device == "cpu" and np.ndim(bins):  # For uneven edges, NumPy's sorting is faster.
         totals = summed(u, np.histogram(block, edges)[0])
     else:
         totals = summed(u, _totals([block], [edges], None))
@@ -134,7 +149,9 @@ def histogramdd(
         raise ValueError(
             f"each coordinate must have one axis, not the shape {u.shape}. Use .ravel()."
         )
-    weight = None if weights is None else blocks.pop().astype(float, casting="same_kind")
+    weight = None if weights is None else blocks.pop()
+    if weight is not None and weight.dtype.kind == "c":
+        raise TypeError(f"the weights must be real, not {weight.dtype}.")
     ends = np.transpose([_extremes(DistArray._wrap(block, u.layout)) for block in blocks])
     edges = np.histogramdd(ends, bins, range)[1]  # type: ignore[arg-type]
     totals = summed(u, _totals(blocks, edges, weight)).astype(float)

@@ -43,9 +43,9 @@ def _sorted_line(u: DistArray, target: Partition) -> Array:
     """This rank's part of all values of `u`, each of which lies on one rank, in order."""
     values = _device.copy(u._local).reshape(-1)
     _device.sort(values)
-    delivery = _delivery(u, values, target)
-    values = delivery.send(values)
-    return _device.merged(values, list(delivery.incoming.values()))
+    values = _delivery(u, values, target).send(values)
+    _device.merge(values)
+    return values
 
 
 def _order_of_line(u: DistArray, target: Partition) -> Array:

@@ -7,6 +7,7 @@ transposed and, but for PencilFFTs, do not scale it. Each is checked by a round 
 import atexit
 import ctypes
 import functools
+import importlib.util
 import math
 import os
 import shutil
@@ -196,3 +197,14 @@ def cupy_fft(case):
 
 PEERS = {"cupy": cupy_fft, "mpi4py-fft": mpi4py_fft, "fftw-mpi": fftw_mpi, "pencilffts": pencilffts}
 DEFAULT = ["mpi4py-fft", "fftw-mpi", *["pencilffts"] * mb.julia.available()]
+
+
+def import_heat():
+    """The package Heat, on one thread for each rank, or None if it is not installed."""
+    # The example heat.py, beside the benchmark, would hide the package of that name.
+    sys.path[:] = [folder for folder in sys.path if not Path(folder, "heat.py").exists()]
+    if not importlib.util.find_spec("heat"):
+        mb.print("Heat is not installed, and is left out.")
+        return None
+    importlib.import_module("torch").set_num_threads(1)
+    return importlib.import_module("heat")
