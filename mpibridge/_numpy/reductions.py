@@ -13,9 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray, check_array
-from .._array._combine import summing_dtype
 from .._array._dispatch import Topic
-from .._array._elementwise import align
 from .._array._outputs import deliver
 from .._array._reducing import Axis
 from .._device import Array
@@ -144,22 +142,3 @@ def average(
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     mean = terms.sum(axes, keepdims=keepdims) / total
     return (mean, total) if returned else mean
-
-
-@_TABLE.collective(np.vdot, agrees_itself=True)
-def vdot(a: Array, b: Array) -> Array:
-    if np.shape(a) != np.shape(b):
-        kind = ValueError if np.size(a) != np.size(b) else TypeError
-        raise kind(f"vdot needs operands of one shape, not {np.shape(a)} and {np.shape(b)}.")
-    layout, (ours, theirs) = align([a, b])
-    xp = first_distributed(a, b).xp
-    # One partial product on each rank, laid out as an array with the shape of the grid.
-    dtype = np.result_type(ours.dtype, theirs.dtype)
-    blocks = (part.astype(summing_dtype(dtype), copy=False) for part in (ours, theirs))
-    partial = xp.vdot(*(xp.broadcast_to(block, layout.local_shape) for block in blocks))
-    grid, axes = layout._partition.grid, layout._partition.axes
-    shape = tuple(1 if axis is None else parts for axis, parts in zip(axes, grid, strict=True))
-    dims = [None if axis is None else dim for dim, axis in enumerate(axes)]
-    partials = layout._with(layout._partition.even(shape, grid, dims))
-    block = xp.asarray(partial).reshape(partials.local_shape)
-    return DistArray._wrap(block, partials).sum(dtype=block.dtype).astype(dtype)

@@ -1,4 +1,4 @@
-"""``np.linalg.norm``."""
+"""``np.linalg.norm``, ``vector_norm`` and ``matrix_norm``."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from .. import _device
 from .._array import DistArray
 from .._array._dispatch import Topic, unsupported
+from .._boxes import Shape
+from .._device import Array
+from .._numpy.placing import specimen
 
 _TABLE = Topic("Products and matrices")
 
@@ -36,13 +39,38 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
         largest = _largest_singular_value(x if x.shape[0] >= x.shape[1] else x.T)
         value = np.finfo(x.dtype.char).dtype.type(largest)
         return x.xp.full((1, 1), value) if keepdims else value
-    sizes: Any = abs(x if x.dtype.kind in "fc" else x.astype(float))
-    if ord in (None, 2, "fro", "f"):
+    if len(axes) != 2 or ord in (None, "fro", "f"):
+        return _vector_norm(x, 2 if isinstance(ord, str) else ord, axes, keepdims)
+    sums = _sizes(x).sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
+    return _extreme(sums, ord, axes, keepdims)
+
+
+@_TABLE.collective(np.linalg.matrix_norm, agrees_itself=True)
+def matrix_norm(
+    x: DistArray, /, *, keepdims: bool = False, ord: float | str | None = "fro"
+) -> Array:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@_TABLE.collective(np.linalg.vector_norm)
+def vector_norm(
+    x: DistArray, /, *, axis: int | Shape | None = None, keepdims: bool = False, ord: float = 2
+) -> Array:
+    np.linalg.vector_norm(specimen(x), axis=axis, ord=ord)  # For NumPy's own errors.
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    return _vector_norm(x, ord, axes, keepdims)
+
+
+def _sizes(x: DistArray) -> Array:
+    return abs(x if x.dtype.kind in "fc" else x.astype(float))
+
+
+def _vector_norm(x: DistArray, ord: float | None, axes: Shape, keepdims: bool) -> Array:
+    """The norm of all elements along `axes`, taken as one vector."""
+    sizes = _sizes(x)
+    if ord is None or ord == 2:
         sizes *= sizes
         return np.sqrt(sizes.sum(axes, keepdims=keepdims))
-    if len(axes) == 2:
-        sums = sizes.sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
-        return _extreme(sums, ord, axes, keepdims)
     if abs(ord) == np.inf:
         return _extreme(sizes, ord, axes, keepdims)
     if ord == 0:

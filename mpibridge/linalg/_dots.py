@@ -1,0 +1,172 @@
+"""The products of two arrays: ``np.dot``, ``inner``, ``outer``, ``tensordot`` and their kin.
+
+Each first rehearses its call on specimens, so that NumPy raises its own errors and picks the dtype.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from .. import _device
+from .._array import DistArray
+from .._array._base import check_dtype, check_together
+from .._array._dispatch import Topic, described, distributed
+from .._array._elementwise import note_reads
+from .._array._outputs import deliver
+from .._boxes import Shape
+from .._device import Array
+from .._numpy.placing import Operand, as_array, first_distributed, specimen
+from .._numpy.reshaping import reshaped
+from ._contraction import LETTERS, Contraction, Term, contract
+from ._products import matmul
+
+_TABLE = Topic("Products and matrices")
+
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+
+
+def specimen_of_out(out: Array | None) -> Array | None:
+    return None if out is None else specimen(out)
+
+
+@_TABLE.collective(np.dot)
+def dot(a: Operand, b: Operand, out: Array | None = None) -> Array:
+    x, y = as_array(a), as_array(b)
+    dtype = check_dtype(np.asarray(np.dot(specimen(x), specimen(y), specimen_of_out(out))).dtype)
+    if {x.ndim, y.ndim} <= {1, 2} and _any_distributed(x, y):
+        return deliver(matmul(x, y), out)
+    summed = ((x.ndim - 1,), (max(y.ndim - 2, 0),)) if x.ndim and y.ndim else ((), ())
+    return deliver(_summed_product("numpy.dot", x, y, *summed, dtype), out)
+
+
+@_TABLE.collective(np.inner)
+def inner(a: Operand, b: Operand, /) -> Array:
+    x, y = as_array(a), as_array(b)
+    dtype = np.asarray(np.inner(specimen(x), specimen(y))).dtype
+    summed = ((x.ndim - 1,), (y.ndim - 1,)) if x.ndim and y.ndim else ((), ())
+    return _summed_product("numpy.inner", x, y, *summed, dtype)
+
+
+@_TABLE.collective(np.outer)
+def outer(a: Operand, b: Operand, out: Array | None = None) -> Array:
+    x, y = as_array(a), as_array(b)
+    dtype = np.outer(specimen(x), specimen(y)).dtype
+    x, y = _in_shape(x, (x.size,)), _in_shape(y, (y.size,))
+    return deliver(_summed_product("numpy.outer", x, y, (), (), dtype), out)
+
+
+@_TABLE.collective(np.tensordot)
+def tensordot(a: Operand, b: Operand, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
+    x, y = as_array(a), as_array(b)
+    dtype = np.tensordot(specimen(x), specimen(y), axes).dtype
+    of_x, of_y = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
+    summed = normalize_axis_tuple(of_x, x.ndim), normalize_axis_tuple(of_y, y.ndim)
+    result = _summed_product("numpy.tensordot", x, y, *summed, dtype)
+    return result if result.ndim else np.asarray(result)  # NumPy's is no scalar either.
+
+
+def _summed_product(
+    name: str, x: Array, y: Array, of_x: Shape, of_y: Shape, dtype: np.dtype[np.generic]
+) -> Array:
+    """Sum over pairs of axes. The result has the other axes of `x`, and then those of `y`."""
+    for i, j in zip(of_x, of_y, strict=True):
+        _check_summed(name, x, y, i, j)
+    free_x = tuple(axis for axis in range(x.ndim) if axis not in of_x)
+    free_y = tuple(axis for axis in range(y.ndim) if axis not in of_y)
+    partner = dict(zip(of_y, of_x, strict=True))
+    y_labels = "".join(LETTERS[partner.get(axis, x.ndim + axis)] for axis in range(y.ndim))
+    terms = [Term(x, LETTERS[: x.ndim]), Term(y, y_labels)]
+    output = "".join([LETTERS[axis] for axis in free_x] + [y_labels[axis] for axis in free_y])
+    check_dtype(dtype)
+    if _any_distributed(x, y):
+        plan = Contraction(name, terms, output)
+        if plan.would_gather or plan.needs_slabs:  # A matrix product passes blocks around instead.
+            product = matmul(_as_matrix(x, free_x, of_x), _as_matrix(y, of_y, free_y))
+            return _in_shape(product, plan.shape)
+
+    def multiply(p: Array, q: Array) -> Array:
+        return _device.xp_of(p).tensordot(p, q, (of_x, of_y))
+
+    return contract(name, terms, output, multiply, dtype)
+
+
+def _check_summed(name: str, x: Array, y: Array, i: int, j: int) -> None:
+    if x.shape[i] != y.shape[j]:
+        raise ValueError(
+            f"{name}: shapes {x.shape} and {y.shape} do not fit together, since axis {i} of the "
+            f"first is summed against axis {j} of the second."
+        )
+
+
+def _any_distributed(x: Array, y: Array) -> bool:
+    return isinstance(x, DistArray) or isinstance(y, DistArray)
+
+
+def _in_shape(x: Array, shape: Shape) -> Array:
+    return reshaped(x, shape) if isinstance(x, DistArray) else x.reshape(shape)
+
+
+def _as_matrix(x: Array, rows: Shape, columns: Shape) -> Array:
+    shape = tuple(math.prod(x.shape[axis] for axis in axes) for axes in (rows, columns))
+    return _in_shape(x.transpose(rows + columns), shape)
+
+
+@_TABLE.collective(np.vecdot, np.linalg.vecdot)
+def vecdot(
+    x1: Operand,
+    x2: Operand,
+    /,
+    out: tuple[Array | None] = (None,),
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Array:
+    x, y, (target,) = as_array(x1), as_array(x2), out
+    options = {"axis": axis, "keepdims": keepdims, "dtype": dtype, "casting": casting}
+    np.vecdot(specimen(x), specimen(y), out=specimen_of_out(target), **options)
+    dtype = np.asarray(np.vecdot(specimen(x), specimen(y), **options)).dtype
+    _check_summed("numpy.vecdot", x, y, axis, axis)
+    broadcast = LETTERS[: max(x.ndim, y.ndim) - 1]
+
+    def labels(ndim: int, at_axis: str) -> str:
+        others, place = broadcast[len(broadcast) + 1 - ndim :], normalize_axis_index(axis, ndim)
+        return others[:place] + at_axis + others[place:]
+
+    def multiply(p: Array, q: Array) -> Array:
+        if (xp := _device.xp_of(p)) is np:
+            return np.vecdot(p, q, axis=axis)
+        p, q = xp.moveaxis(p, axis, -1), xp.moveaxis(q, axis, -1)  # CuPy has no vecdot.
+        return ((p.conj() if p.dtype.kind == "c" else p) * q).sum(-1, p.dtype)
+
+    terms = [Term(array, labels(array.ndim, "k")) for array in (x, y)]
+    output = labels(len(broadcast) + 1, "n") if keepdims else broadcast
+    return deliver(contract("numpy.vecdot", terms, output, multiply, dtype), target, "unsafe")
+
+
+@_TABLE.collective(np.vdot, agrees_itself=True)
+def vdot(a: Operand, b: Operand, /) -> Array:
+    """A plain operand may differ between ranks, since each reads only its own part of it."""
+    u = first_distributed(a, b)
+    with u._layout._group.turn:
+        with u._agreeing("numpy.vdot") as notes:
+            for operand in (a, b):
+                _device.refuse_mask(operand)
+            x, y = as_array(a), as_array(b)
+            check_together(list(distributed([x, y])))
+            if x.shape != y.shape:
+                kind = ValueError if x.size != y.size else TypeError
+                raise kind(f"vdot needs operands of one shape, not {x.shape} and {y.shape}.")
+            notes["the operands"] = [
+                described(z) if isinstance(z, DistArray) else z.dtype for z in (x, y)
+            ]
+        note_reads([x, y])
+        terms = [Term(array, LETTERS[: array.ndim]) for array in (x, y)]
+        return contract("numpy.vdot", terms, "", u.xp.vdot, np.result_type(x.dtype, y.dtype))
