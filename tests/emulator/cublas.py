@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import memory, streams
-from .forwarding import Address, Int, Refusal, store
+from .forwarding import Address, Int, Long, Refusal, store
 
 INVALID_VALUE, INTERNAL_ERROR = 7, 14
 
@@ -78,6 +78,39 @@ def cublasGemmEx(
     streams.launch("cuBLAS gemm", work, handles[handle].stream, handles[handle].gpu)
 
 
+def cublasGemmStridedBatchedEx(
+    handle: Address,
+    a_operation: Int,
+    b_operation: Int,
+    m: Int,
+    n: Int,
+    k: Int,
+    alpha: Address,
+    a: Address,
+    a_kind: Int,
+    a_leading: Int,
+    a_stride: Long,
+    b: Address,
+    b_kind: Int,
+    b_leading: Int,
+    b_stride: Long,
+    beta: Address,
+    c: Address,
+    c_kind: Int,
+    c_leading: Int,
+    c_stride: Long,
+    count: Int,
+):
+    def member(i, address, kind, leading, stride):
+        return address + i * stride * np.dtype(DTYPES[kind]).itemsize, kind, leading
+
+    for i in range(count):
+        a_i = member(i, a, a_kind, a_leading, a_stride)
+        b_i = member(i, b, b_kind, b_leading, b_stride)
+        c_i = member(i, c, c_kind, c_leading, c_stride)
+        cublasGemmEx(handle, a_operation, b_operation, m, n, k, alpha, *a_i, *b_i, beta, *c_i)
+
+
 def _sum_of_matrices(kind):
     def geam(
         handle: Address,
@@ -122,3 +155,7 @@ def cublasDestroy_v2(handle: Address):
 
 def cublasSetStream_v2(handle: Address, stream: Address):
     handles[handle].stream = stream
+
+
+def cublasGetMathMode(handle: Address, mode: Address):
+    store(mode, ctypes.c_int, 0)  # CUBLAS_DEFAULT_MATH, which is the only one here.
