@@ -119,7 +119,7 @@ def described(value: Any, by_value: bool = True) -> object:
     if isinstance(value, Base):
         return value._layout, value.dtype, value.device
     if isinstance(value, list | tuple):
-        return tuple(map(described, value))
+        return tuple(described(item, by_value) for item in value)
     if isinstance(value, dict):
         return {key: described(item) for key, item in value.items()}
     if isinstance(value, np.generic):
