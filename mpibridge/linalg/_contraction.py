@@ -16,7 +16,6 @@ import numpy as np
 
 from .. import _boxes, _device
 from .._array import DistArray, _combine
-from .._array._base import check_dtype
 from .._boxes import Box, Listed, Partition, Shape
 from .._device import Array
 from .._numpy.placing import fetched, partition_of, slabs, wrapped
@@ -71,7 +70,6 @@ def contract(
 
     A label that only `output` has stands for a new axis of length 1.
     """
-    check_dtype(dtype)
     if any(isinstance(term.array, DistArray) for term in terms):
         return Contraction(name, terms, output).run(multiply, dtype)
     lengths = label_lengths(name, terms)  # Only ``out`` is distributed.

@@ -48,7 +48,7 @@ def cov(
         dtype = np.result_type(*(table.dtype for table in tables), float)
     np.cov(np.ones(2), dtype=dtype)  # NumPy's own error for a dtype that cannot hold a mean.
     tables = [_distributed(table, u).astype(dtype, copy=False) for table in tables]
-    data = tables[0] if y is None else np.concatenate(tables)
+    data: Array = tables[0] if y is None else np.concatenate(tables)
 
     lost = float(not bias if ddof is None else ddof)
     if fweights is None and aweights is None:

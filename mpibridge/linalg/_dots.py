@@ -1,12 +1,9 @@
-"""The products of two arrays: ``np.dot``, ``inner``, ``outer``, ``tensordot`` and their kin.
-
-Each first rehearses its call on specimens, so that NumPy raises its own errors and picks the dtype.
-"""
+"""The products of two arrays: ``np.dot``, ``inner``, ``outer``, ``tensordot`` and their kin."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -31,32 +28,37 @@ _TABLE = Topic("Products and matrices")
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
-def specimen_of_out(out: Array | None) -> Array | None:
-    return None if out is None else specimen(out)
+def rehearse(
+    function: Callable[..., Array], *operands: Array, out: Array | None = None, **options: object
+) -> np.dtype[np.generic]:
+    """Call `function` on specimens, so that NumPy raises its own errors and picks the dtype."""
+    if out is not None:
+        options["out"] = specimen(out) if isinstance(out, DistArray) or _device.of(out) else out
+    return check_dtype(np.asarray(function(*map(specimen, operands), **options)).dtype)
 
 
 @_TABLE.collective(np.dot)
 def dot(a: Operand, b: Operand, out: Array | None = None) -> Array:
     x, y = as_array(a), as_array(b)
-    dtype = check_dtype(np.asarray(np.dot(specimen(x), specimen(y), specimen_of_out(out))).dtype)
+    dtype = rehearse(np.dot, x, y, out=out)
     if {x.ndim, y.ndim} <= {1, 2} and _any_distributed(x, y):
         return deliver(matmul(x, y), out)
-    summed = ((x.ndim - 1,), (max(y.ndim - 2, 0),)) if x.ndim and y.ndim else ((), ())
-    return deliver(_summed_product("numpy.dot", x, y, *summed, dtype), out)
+    of_x, of_y = ((x.ndim - 1,), (max(y.ndim - 2, 0),)) if x.ndim and y.ndim else ((), ())
+    return deliver(_summed_product("numpy.dot", x, y, of_x, of_y, dtype), out)
 
 
 @_TABLE.collective(np.inner)
 def inner(a: Operand, b: Operand, /) -> Array:
     x, y = as_array(a), as_array(b)
-    dtype = np.asarray(np.inner(specimen(x), specimen(y))).dtype
-    summed = ((x.ndim - 1,), (y.ndim - 1,)) if x.ndim and y.ndim else ((), ())
-    return _summed_product("numpy.inner", x, y, *summed, dtype)
+    dtype = rehearse(np.inner, x, y)
+    of_x, of_y = ((x.ndim - 1,), (y.ndim - 1,)) if x.ndim and y.ndim else ((), ())
+    return _summed_product("numpy.inner", x, y, of_x, of_y, dtype)
 
 
 @_TABLE.collective(np.outer)
 def outer(a: Operand, b: Operand, out: Array | None = None) -> Array:
     x, y = as_array(a), as_array(b)
-    dtype = np.outer(specimen(x), specimen(y)).dtype
+    dtype = rehearse(np.outer, x, y)
     x, y = _in_shape(x, (x.size,)), _in_shape(y, (y.size,))
     return deliver(_summed_product("numpy.outer", x, y, (), (), dtype), out)
 
@@ -64,7 +66,7 @@ def outer(a: Operand, b: Operand, out: Array | None = None) -> Array:
 @_TABLE.collective(np.tensordot)
 def tensordot(a: Operand, b: Operand, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
     x, y = as_array(a), as_array(b)
-    dtype = np.tensordot(specimen(x), specimen(y), axes).dtype
+    dtype = rehearse(np.tensordot, x, y, axes=axes)
     of_x, of_y = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     summed = normalize_axis_tuple(of_x, x.ndim), normalize_axis_tuple(of_y, y.ndim)
     result = _summed_product("numpy.tensordot", x, y, *summed, dtype)
@@ -83,7 +85,6 @@ def _summed_product(
     y_labels = "".join(LETTERS[partner.get(axis, x.ndim + axis)] for axis in range(y.ndim))
     terms = [Term(x, LETTERS[: x.ndim]), Term(y, y_labels)]
     output = "".join([LETTERS[axis] for axis in free_x] + [y_labels[axis] for axis in free_y])
-    check_dtype(dtype)
     if _any_distributed(x, y):
         plan = Contraction(name, terms, output)
         if plan.would_gather or plan.needs_slabs:  # A matrix product passes blocks around instead.
@@ -131,8 +132,8 @@ def vecdot(
 ) -> Array:
     x, y, (target,) = as_array(x1), as_array(x2), out
     options = {"axis": axis, "keepdims": keepdims, "dtype": dtype, "casting": casting}
-    np.vecdot(specimen(x), specimen(y), out=specimen_of_out(target), **options)
-    dtype = np.asarray(np.vecdot(specimen(x), specimen(y), **options)).dtype
+    rehearse(np.vecdot, x, y, out=target, **options)
+    dtype = rehearse(np.vecdot, x, y, **options)
     _check_summed("numpy.vecdot", x, y, axis, axis)
     broadcast = LETTERS[: max(x.ndim, y.ndim) - 1]
 
@@ -142,7 +143,7 @@ def vecdot(
 
     def multiply(p: Array, q: Array) -> Array:
         if (xp := _device.xp_of(p)) is np:
-            return np.vecdot(p, q, axis=axis)
+            return xp.vecdot(p, q, axis=axis)
         p, q = xp.moveaxis(p, axis, -1), xp.moveaxis(q, axis, -1)  # CuPy has no vecdot.
         return ((p.conj() if p.dtype.kind == "c" else p) * q).sum(-1, p.dtype)
 
@@ -164,9 +165,10 @@ def vdot(a: Operand, b: Operand, /) -> Array:
             if x.shape != y.shape:
                 kind = ValueError if x.size != y.size else TypeError
                 raise kind(f"vdot needs operands of one shape, not {x.shape} and {y.shape}.")
+            dtype = rehearse(np.vdot, x, y)
             notes["the operands"] = [
                 described(z) if isinstance(z, DistArray) else z.dtype for z in (x, y)
             ]
         note_reads([x, y])
         terms = [Term(array, LETTERS[: array.ndim]) for array in (x, y)]
-        return contract("numpy.vdot", terms, "", u.xp.vdot, np.result_type(x.dtype, y.dtype))
+        return contract("numpy.vdot", terms, "", u.xp.vdot, dtype)

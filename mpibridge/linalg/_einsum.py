@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from types import EllipsisType
 from typing import Literal
@@ -14,17 +15,9 @@ from .._array import DistArray
 from .._array._dispatch import Topic, unsupported
 from .._array._outputs import deliver
 from .._device import Array
-from .._numpy.placing import (
-    as_array,
-    moved,
-    partition_of,
-    slabs,
-    specimen,
-    standing_for_view,
-    wrapped,
-)
+from .._numpy.placing import as_array, moved, partition_of, slabs, standing_for_view, wrapped
 from ._contraction import LETTERS, Term, contract, label_lengths
-from ._dots import Casting, specimen_of_out
+from ._dots import Casting, rehearse
 
 _TABLE = Topic("Products and matrices")
 
@@ -41,7 +34,7 @@ def einsum(
     subscripts, *given = arguments if isinstance(arguments[0], str) else _as_text(arguments)
     operands = [as_array(x) for x in given]
     options = {"optimize": optimize, "dtype": dtype, "casting": casting}
-    rehearsed = np.einsum(subscripts, *map(specimen, operands), out=specimen_of_out(out), **options)
+    rehearsed = rehearse(functools.partial(np.einsum, subscripts), *operands, out=out, **options)
     inputs, output = _parse(subscripts, [x.ndim for x in operands])
     terms = [Term(*pair) for pair in zip(operands, inputs, strict=True)]
     formula = ",".join(inputs) + "->" + output
@@ -52,7 +45,7 @@ def einsum(
         return _device.xp_of(blocks[0]).einsum(formula, *blocks, optimize=optimize or False)
 
     if dtype is None:  # A wider ``out`` widens the arithmetic too.
-        dtype = np.result_type(np.asarray(rehearsed).dtype, *(x.dtype for x in operands))
+        dtype = np.result_type(rehearsed, *(x.dtype for x in operands))
     result = contract("numpy.einsum", terms, output, multiply, np.dtype(dtype))
     return deliver(result, out, "unsafe")
 

@@ -42,7 +42,8 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
     if len(axes) != 2 or ord in (None, "fro", "f"):
         return _vector_norm(x, 2 if isinstance(ord, str) else ord, axes, keepdims)
     sums = _sizes(x).sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
-    return _extreme(sums, ord, axes, keepdims)
+    result = _extreme(sums, ord, axes, keepdims)
+    return result if result.ndim else _device.put(result, "cpu")[()]  # The sums may be plain.
 
 
 @_TABLE.collective(np.linalg.matrix_norm, agrees_itself=True)
@@ -78,7 +79,7 @@ def _vector_norm(x: DistArray, ord: float | None, axes: Shape, keepdims: bool) -
     return (sizes ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
 
 
-def _extreme(sizes: Any, ord: float, axes: tuple[int, ...], keepdims: bool) -> Any:
+def _extreme(sizes: Array, ord: float, axes: Shape, keepdims: bool) -> Array:
     if ord > 0 and not all(sizes.shape[axis] for axis in axes):
         return sizes.sum(axes, keepdims=keepdims)  # The largest of no sizes is zero too.
     return (sizes.max if ord > 0 else sizes.min)(axis=axes, keepdims=keepdims)
