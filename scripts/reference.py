@@ -1,19 +1,24 @@
-"""Write docs/reference.md from the docstrings of the public names."""
+"""Write docs/reference.md from the docstrings, and the table of docs/numpy.md from the code."""
 
 import inspect
+import operator
 import re
 from pathlib import Path
 
+import numpy as np
+
 import mpibridge as mb
+from mpibridge._array._dispatch import FUNCTIONS, Communicates
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+NUMPY_PAGE = PAGE.with_name("numpy.md")
 LISTS = ("Parameters", "Returns", "Yields", "Raises", "Attributes")
 INTRODUCTION = """\
 # Reference
 
 Every public name, with `mb` for `mpibridge` and `np` for `numpy`. Every rank must make a
 *collective* call, in the same order. Reading an attribute never communicates. The
-[guide](guide.md) covers operators, indexing and NumPy's own functions.
+[guide](guide.md) covers operators and indexing, and another page [NumPy's own functions](numpy.md).
 
 `python scripts/reference.py` makes this page from the docstrings."""
 
@@ -103,5 +108,36 @@ def page():
     return "\n\n".join([INTRODUCTION, *parts]) + "\n"
 
 
+def numpy_name(function):
+    special = {
+        operator.getitem: "u[indices]",
+        operator.setitem: "u[indices] = v",
+        np.ufunc.at: "ufunc.at",
+    }
+    if function in special:
+        return special[function]
+    module = getattr(function, "__module__", "numpy")
+    return f"{module}.{function.__name__}".removeprefix("numpy.")
+
+
+def numpy_table():
+    cells = {}
+    for function, entry in FUNCTIONS.items():
+        row = cells.setdefault(entry.topic, {kind: [] for kind in Communicates})
+        row[entry.communicates].append(f"`{numpy_name(function)}`")
+    rows = [["Kind", "Never communicate", "Only for a split axis", "Collective"], ["---"] * 4]
+    for topic, row in sorted(cells.items()):
+        rows.append([topic, *(", ".join(sorted(names)) for names in row.values())])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def numpy_page():
+    """The page as it is, but for its table of functions."""
+    text = NUMPY_PAGE.read_text(encoding="utf-8")
+    before, after = re.split(r"(?m)^\| Kind \| Never.*\n(?:\|.*\n)*", text)
+    return before + numpy_table() + after
+
+
 if __name__ == "__main__":
+    NUMPY_PAGE.write_text(numpy_page(), encoding="utf-8")
     PAGE.write_text(page(), encoding="utf-8")

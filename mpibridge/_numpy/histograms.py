@@ -25,7 +25,7 @@ from .selection import summed
 
 _TABLE = Topic("Reductions")
 
-TILE = {"cpu": 2**14, "gpu": 2**24}
+TILE = {"cpu": 2**15, "gpu": 2**24}
 """So many values are put into their bins at a time."""
 
 Limits = tuple[float, float]
@@ -68,8 +68,8 @@ def _bins(values: Array, edges: Array) -> Array:
     with np.errstate(all="ignore"):
         guess = ((values - first) * np.divide(len(edges) - 1, last - first)).astype(np.intp)
     guess = guess.clip(0, len(edges) - 2, out=guess)
-    is_right = (edges.take(guess) <= values) & (values < edges[1:].take(guess))
-    wrong = np.flatnonzero(~is_right)
+    lower, upper = (ends.take(guess, mode="clip") for ends in (edges, edges[1:]))
+    wrong = np.flatnonzero(~((lower <= values) & (values < upper)))
     guess += 1
     guess[wrong] = _searched_bins(values[wrong], edges)
     return guess
@@ -81,16 +81,15 @@ def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array | N
     dtype = np.dtype(np.intp) if weights is None else np.result_type(weights.dtype, np.intp)
     # Each axis has one more bin on both sides, for the values beyond its edges.
     totals = xp.zeros([len(e) + 1 for e in edges], dtype)
-    edges = [xp.asarray(e) for e in edges]
+    edges, one = [xp.asarray(e) for e in edges], xp.ones(1, dtype)
     tile = TILE[_device.of(totals) or "cpu"]
     for box in _boxes.tiles(shape, _boxes.tile_shape(shape, tile)) if all(shape) else ():
-        index, bins = _boxes.slices(box), xp.zeros(1, np.intp)
-        for column, e in zip(columns, edges, strict=True):
+        index = _boxes.slices(box)
+        bins = _bins(columns[0][index].ravel(), edges[0])
+        for column, e in zip(columns[1:], edges[1:], strict=True):
             bins = bins * (len(e) + 1) + _bins(column[index].ravel(), e)
-        terms = (
-            xp.ones(len(bins), dtype) if weights is None else weights[index].astype(dtype).ravel()
-        )
-        _device.write_at(np.add, totals.reshape(-1), (bins,), terms)
+        terms = one if weights is None else weights[index].astype(dtype, copy=False).ravel()
+        _device.write_at(np.add, totals.reshape(-1), (bins,), xp.broadcast_to(terms, bins.shape))
     return xp.ascontiguousarray(totals[(slice(1, -1),) * len(edges)])
 
 

@@ -54,8 +54,12 @@ def _order_of_line(u: DistArray, target: Partition) -> Array:
     values = u._local[order]
     order += u._layout._box[0][0]
     delivery = _delivery(u, values, target)
-    values, order = delivery.send(values), delivery.send(order)
-    return order[_device.argsort(values)]
+    # One at a time, so that no more than three such arrays are alive.
+    values = delivery.send(values)
+    order = delivery.send(order)
+    merging = _device.argsort(values)
+    del values
+    return order[merging]
 
 
 def _sorted_lines(u: DistArray, axis: int, whole: Partition) -> DistArray:

@@ -15,6 +15,7 @@ from .._array._dispatch import described
 from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout
+from .._numpy.placing import window
 from ..fft._arguments import check_axes
 from ..fft._functions import Function, Integers, precision
 
@@ -70,7 +71,7 @@ def convolve(
             nothing = Partition.even((0,), (given._group.size,), (0,))
             return filled("empty", given._with(nothing), dtype, like.device, None)
 
-        window, shape = _window_and_period(a.shape, b.shape, axes, mode)
+        wanted, shape = _window_and_period(a.shape, b.shape, axes, mode)
         # A transform along one axis alone would move a split off that axis, and then back.
         work = _balanced(given, shape, avoid=axes if len(axes) == 1 else ())
         if axes:
@@ -79,9 +80,10 @@ def convolve(
             a, b = (_padded(x, work, dtype, like.device) for x in (a, b))
             periodic = a * b
         keeps_layout = mode == "same" and like is in1
-        return _cut(
-            periodic, window, given if keeps_layout else _balanced(given, _boxes.extent(window))
-        )
+        layout = given if keeps_layout else _balanced(given, _boxes.extent(wanted))
+        result = filled("empty", layout, dtype, like.device, None)
+        result[...] = window(periodic, wanted)
+        return result
 
 
 def _operands(in1: object, in2: object) -> tuple[Operand, Operand]:
@@ -127,15 +129,15 @@ def _result_dtype(
 
 def _window_and_period(first: Shape, second: Shape, axes: Shape, mode: str) -> tuple[Box, Shape]:
     """The wanted part of the full convolution, and the shape of a circular one that has it too."""
-    window, period = [], []
+    wanted, period = [], []
     for axis, (n, m) in enumerate(zip(first, second, strict=True)):
         full, valid = (n + m - 1, abs(n - m) + 1) if axis in axes else (max(n, m),) * 2
         length = {"full": full, "same": n, "valid": valid}[mode]
         start = (full - length) // 2
-        window.append((start, start + length))
+        wanted.append((start, start + length))
         # The end may wrap around onto the points before the window, which are thrown away.
         period.append(fft.next_fast_len(full - start, real=True) if axis in axes else full)
-    return tuple(window), tuple(period)
+    return tuple(wanted), tuple(period)
 
 
 def _balanced(given: Layout, shape: Shape, avoid: Shape = ()) -> Layout:
@@ -191,13 +193,3 @@ def _squeezed(u: DistArray, kept: Sequence[int]) -> DistArray:
     dropped = [axis for axis in range(u.ndim) if axis not in kept]
     layout = u.layout._with(u.layout._partition.collapse(dropped, keepdims=False))
     return DistArray._wrap(u._local.reshape(layout.local_shape), layout)
-
-
-def _cut(u: DistArray, window: Box, layout: Layout) -> DistArray:
-    """A `window` of `u` on `layout`. Slicing and then redistributing would move it twice."""
-    group, result = layout._group, filled("empty", layout, u.dtype, u.device, None)
-    mine = _boxes.relative(window, u.layout._box)
-    part = u._local[tuple(slice(max(start, 0), max(stop, 0)) for start, stop in mine)]
-    move = _exchange.plan(u.layout._partition.window(window), layout._partition, group.rank)
-    _exchange.run(move, group, part, result._local)
-    return result

@@ -108,7 +108,7 @@ def test_operators_do_not_communicate():
 @pytest.mark.ranks(1, 2)
 def test_what_is_lacking_raises():
     u = mb.ones(mb.slab((4, 4)))
-    for function in (np.sort, np.median, np.fft.fftn, np.add.accumulate, np.where, np.unique):
+    for function in (np.rot90, np.linalg.inv, np.add.accumulate):
         with pytest.raises(TypeError, match=r"\.local"):
             function(u)
     assert (np.shape(u), np.ndim(u), np.size(u), np.iscomplexobj(u)) == ((4, 4), 2, 16, False)
@@ -121,14 +121,9 @@ def test_a_lacking_argument_is_named_with_numpys_function():
         ("zeros_like with order= and shape=", lambda: np.zeros_like(u, order="F", shape=3)),
         ("ones_like with 3 positional arguments", lambda: np.ones_like(u, int, "F")),
         ("full_like with subok=", lambda: np.full_like(u, 2, subok=False)),
-        ("round with out=", lambda: np.round(u, out=u)),
-        ("clip with 4 positional arguments", lambda: np.clip(u, 0, 1, u)),
         ("stack with casting=", lambda: np.stack([u, u], casting="no")),
-        ("sum with where=", lambda: np.sum(u, where=u > 0)),
-        ("max with initial=", lambda: np.max(u, initial=0)),
         ("var with correction=", lambda: np.var(u, correction=1)),
         ("copy with order=", lambda: np.copy(u, order="F")),
-        ("add.reduce with initial=", lambda: np.add.reduce(u, initial=1)),
         ("trace with axis1=", lambda: np.trace(u, axis1=0)),
         ("fill_diagonal with wrap=", lambda: np.fill_diagonal(u, 0, wrap=True)),
     ]:

@@ -6,6 +6,7 @@ capitals they stay plain, and with a 2 they lie on a layout of their own. A line
 """
 
 import ast
+import functools
 import warnings
 import zlib
 from pathlib import Path
@@ -17,6 +18,8 @@ import scipy.signal
 from support import draw_layout, every_backend, on_device, refused, same, sample, spread
 
 import mpibridge as mb
+from mpibridge import _exchange, _runtime
+from mpibridge._array._dispatch import FUNCTIONS, Communicates
 
 FILES = sorted((Path(__file__).parent / "cases").glob("*.txt"))
 LAYOUTS = {"cpu": 3, "staged": 1, "direct": 1}
@@ -154,3 +157,35 @@ def test_each_line_does_what_it_does_in_numpy(file, backend):
                 except BaseException as error:
                     error.add_note(f"in the line: {line}")
                     raise
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.filterwarnings("ignore")
+def test_the_lines_call_every_function_and_local_ones_do_not_communicate(monkeypatch):
+    uses, talkers, messages = set(), set(), []
+
+    def watched(original, function):
+        @functools.wraps(function)
+        def wrapper(*args, **options):
+            before, result = len(messages), function(*args, **options)
+            uses.add(original)
+            if len(messages) > before:
+                talkers.add(original)
+            return result
+
+        return wrapper
+
+    def counted(method):
+        return lambda *args: messages.append(method) or method(*args)
+
+    for original, entry in FUNCTIONS.items():
+        function = watched(original, entry.function)
+        monkeypatch.setitem(FUNCTIONS, original, entry._replace(function=function))
+    for owner, name in [(_runtime.Group, "agreeing"), (_exchange.Transfer, "start")]:
+        monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
+    rng = np.random.default_rng(0)
+    for line in (line for file in FILES for line in lines_of(file) if line[0] != "!"):
+        outcome(line, operands(line, rng))
+    assert not [function.__name__ for function in set(FUNCTIONS) - uses]
+    local = {f for f, entry in FUNCTIONS.items() if entry.communicates is Communicates.NEVER}
+    assert local & talkers == {np.where}  # With one argument, it is np.nonzero.

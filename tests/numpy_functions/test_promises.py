@@ -1,0 +1,169 @@
+"""What a comparison of values cannot show: where results lie, and what is sent, held or refused."""
+
+import gc
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+from support import draw_layout, every_backend, everyones, on_device, refused, same, sample, spread
+
+import mpibridge as mb
+from mpibridge import _exchange
+
+
+def value_of(line, **arrays):
+    return eval(line, {"np": np, "mb": mb, **arrays})
+
+
+@every_backend
+@pytest.mark.ranks(1, 3)
+def test_a_large_result_is_distributed_and_a_summary_is_plain():
+    u = spread(sample((6, 5, 4)))
+    for line in ["np.roll(u, 1, 0)", "np.sort(u, 0)", "u.argsort(0)", "np.gradient(u, axis=0)"]:
+        assert value_of(line, u=u).layout == u.layout, line
+    for line in ["np.sort(u, None)", "np.unique(u)", "np.flatnonzero(u)", "u[[5, 0, 0], 0, 1]"]:
+        result = value_of(line, u=u)
+        assert result.layout == mb.slab(result.shape), line
+    for line in ["np.pad(u, 2)", "np.tile(u, (2, 1, 1))", "np.median(u, 1)", "u.repeat(3, 0)"]:
+        result = value_of(line, u=u)
+        assert result.layout == mb.slab(result.shape), line
+    for line in ["np.histogram(u)[0]", "np.median(u, 0)", "np.percentile(u, [1, 2])"]:
+        assert type(value_of(line, u=u)) is u.xp.ndarray, line
+
+
+@pytest.mark.ranks(2, 4)
+def test_a_reshape_of_blocks_that_fit_is_a_view_and_sends_nothing(monkeypatch):
+    slab, field = mb.zeros(mb.slab((8, 6, 2))), mb.zeros(mb.slab((3, 8, 4), axis=1))
+    pencil = mb.zeros(mb.pencil((4, 4, 6)))
+    monkeypatch.delattr(_exchange, "Transfer")
+    for u, shapes in [
+        (slab, [-1, (48, 2), (8, 12), (4, 2, 12), (1, 8, 3, 4)]),
+        (field, [(3, 32), (3, 4, 2, 4)]),
+        (pencil, [(4, 24), (4, 4, 3, 2)]),
+    ]:
+        for shape in shapes:
+            assert np.shares_memory(u.reshape(shape, copy=False).local, u.local)
+    monkeypatch.undo()
+    with refused(ValueError, "without a copy"):
+        field.reshape(-1, copy=False)
+
+
+@pytest.mark.ranks(1, 2, 3, 4)
+def test_any_reshape():
+    rng = np.random.default_rng(0)
+
+    def factored():
+        shape = [1] * rng.integers(1, 5)
+        for prime in (2, 2, 2, 3, 3, 5):
+            shape[rng.integers(len(shape))] *= prime
+        return shape
+
+    for _ in range(60):
+        a, shape = np.arange(360).reshape(factored()), factored()
+        same(spread(a, draw_layout(rng, a.shape)).reshape(shape), a.reshape(shape))
+
+
+@pytest.mark.backends("cpu", "staged")
+@every_backend
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize(
+    "call", ["u.ravel()", "u.reshape(4, 9)", "np.flip(u)", "np.unstack(u, axis=1)[0]"]
+)
+def test_a_write_into_what_numpy_makes_a_view_is_not_lost_quietly(call):
+    u = mb.zeros(mb.slab((6, 6), axis=1))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", mb.UsageWarning)
+        assert value_of(call, u=u).sum() == 0
+        gc.collect(0)
+        assert not caught
+        value_of(call, u=u)[...] = 1
+        gc.collect(0)
+    assert ["where NumPy gives a view" in str(w.message) for w in caught] == [True]
+
+
+@pytest.mark.ranks(2, 3)
+def test_arguments_that_differ_between_ranks_are_refused():
+    u = mb.ones(mb.slab((6, 4)))
+    for line in [
+        "np.roll(u, rank, 0)",
+        "np.pad(u, 1, constant_values=rank)",
+        "np.histogram(u, np.arange(3) + rank)",
+        "np.percentile(u, rank)",
+        "np.sort(u, rank % 2)",
+        "u[[rank]]",
+        "u.reshape(-1, rank + 1)",
+        "u.sum(initial=rank)",
+        "np.einsum('ij,j', u, np.full(4, rank))",
+        "mb.full(u.layout, rank)",
+        "mb.map_overlap(abs, u, rank)",
+    ]:
+        with refused(ValueError, "rank"):
+            value_of(line, u=u, rank=u.layout.comm.rank)
+
+
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize("transport", ["mpi", "shared"])
+def test_large_blocks_with_many_ties(transport, monkeypatch):
+    monkeypatch.setenv("MPIBRIDGE_TRANSPORT", transport)
+    a = sample((30, 70, 50)).round(2)
+    for line in [
+        "np.sort(u, 0)",
+        "np.sort(u, None)",
+        "np.argsort(u, None, stable=True)",
+        "np.percentile(u, [0, 0.01, 33, 50, 100])",
+        "np.median(u, 0)",
+        "np.histogram(u, 40, (-2, 2))[0]",
+        "np.histogram2d(u.ravel(), abs(u).ravel(), 20, [(-1, 1), (0, 2)])[0]",
+        "u.T.reshape(7, -1)",
+        "u.ravel()[(u > 9).astype(int).ravel()]",
+    ]:
+        same(value_of(line, u=spread(a)), value_of(line, u=a))
+
+
+@pytest.mark.ranks(4)
+def test_no_rank_gathers_equal_values():
+    """One rank would own them all if they were shared out by value."""
+    u = mb.ones(mb.slab((64, 64, 64)), device="cpu")
+    for line in ["np.sort(u, None)", "np.median(u)", "np.unique(u)"]:
+        tracemalloc.start()
+        value_of(line, u=u)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert max(everyones(peak)) < u.nbytes, line
+
+
+@every_backend
+@pytest.mark.ranks(1, 3)
+def test_what_is_lacking_is_named_and_the_advice_works():
+    a, table = np.arange(12).reshape(4, 3) % 5, on_device(np.arange(5.0) ** 2)
+    u = spread(a)
+    for name, line in {
+        "numpy.rot90": "np.rot90(u)",
+        "numpy.linalg.pinv": "np.linalg.pinv(u)",
+        "numpy.ndarray.diagonal": "u.diagonal()",
+        "numpy.unique with axis=": "np.unique(u, axis=0)",
+        "numpy.histogram with bins='auto'": "np.histogram(u, 'auto')[0]",
+        "numpy.quantile with weights=": "np.quantile(u, 1, method='inverted_cdf', weights=u + 1)",
+    }.items():
+        with refused(TypeError, rf"^{name} is not supported.*\.gather\(root=None\)"):
+            value_of(line, u=u)
+        same(value_of(line, u=u.gather(root=None)), value_of(line, u=a))
+    assert not hasattr(u, "diagonal")
+    with refused(TypeError, r"map_overlap\(lambda block: table\[block\], u, 0\)"):
+        np.arange(5.0)[u]
+    same(mb.map_overlap(lambda block: table[block], u, 0), a**2.0)
+    with refused(TypeError, "add like=u"):
+        np.ascontiguousarray(u.T)
+    assert np.ascontiguousarray(u.T, like=u).local.flags.c_contiguous
+
+
+@every_backend
+@pytest.mark.ranks(1, 3)
+def test_full():
+    layout = mb.slab((2, 3))
+    for value, dtype in [(7, None), (True, None), (2.5, int), ([[1j], [2]], None), (1, "f4")]:
+        same(mb.full(layout, value, dtype), np.full((2, 3), value, dtype))
+    assert mb.full(layout, 1.0, halo=1, periodic=False).periodic == (False, False)
+    with refused(ValueError, "shape"):
+        mb.full(layout, [1, 2])
