@@ -7,7 +7,7 @@ from . import _gpus, _runtime
 # Before NumPy is imported, so that its thread pool is born at the right size.
 _runtime.prepare()
 
-from . import fft, julia, linalg, mpi, random, spectral, testing  # noqa: E402
+from . import fft, julia, linalg, mpi, particles, random, spectral, testing  # noqa: E402
 from ._array import DistArray, coordinates, empty, from_local, full, ones, scatter, zeros  # noqa: E402
 from ._fuse import fuse  # noqa: E402
 from ._io import load, save, shard  # noqa: E402
@@ -38,6 +38,7 @@ __all__ = [
     "map_overlap",
     "mpi",
     "ones",
+    "particles",
     "pencil",
     "print",
     "random",

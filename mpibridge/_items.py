@@ -35,10 +35,14 @@ class Delivery(NamedTuple):
     outgoing: Rows
     incoming: Rows
 
+    @property
+    def arrivals(self) -> int:
+        """The number of items that arrive."""
+        return max((rows.stop for rows in self.incoming.values()), default=0)
+
     def send(self, items: Array) -> Array:
         """The items that this rank owns, in the order of the ranks that held them."""
-        count = max((rows.stop for rows in self.incoming.values()), default=0)
-        owned = _device.xp_of(items).empty((count, *items.shape[1:]), items.dtype)
+        owned = _device.xp_of(items).empty((self.arrivals, *items.shape[1:]), items.dtype)
         self._carry(items, self.outgoing, owned, self.incoming)
         return owned
 

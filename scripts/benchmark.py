@@ -17,6 +17,7 @@ from benchmarks import (
     formulas,
     halos,
     messages,
+    particles,
     peers,
     planning,
     products,
@@ -36,6 +37,7 @@ SUBJECTS = {
     "files": files,
     "products": products,
     "analysis": analysis,
+    "particles": particles,
 }
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

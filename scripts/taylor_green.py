@@ -7,7 +7,7 @@ import argparse
 import math
 
 import numpy as np
-from display import Picture, progress
+from examples.display import Picture, progress
 
 import mpibridge as mb
 

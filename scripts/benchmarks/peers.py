@@ -201,8 +201,6 @@ DEFAULT = ["mpi4py-fft", "fftw-mpi", *["pencilffts"] * mb.julia.available()]
 
 def import_heat():
     """The package Heat, on one thread for each rank, or None if it is not installed."""
-    # The example heat.py, beside the benchmark, would hide the package of that name.
-    sys.path[:] = [folder for folder in sys.path if not Path(folder, "heat.py").exists()]
     if not importlib.util.find_spec("heat"):
         mb.print("Heat is not installed, and is left out.")
         return None

@@ -87,8 +87,7 @@ def test_bad_indices():
         (IndexError, "too many", (0, 0, 0)),
         (IndexError, "single ellipsis", (..., ...)),
         (IndexError, "not a valid index", 1.0),
-        (IndexError, "whole shape", np.ones((3, 4), bool)),
-        (TypeError, "not with list", [0, 1]),
+        (IndexError, "does not fit", np.ones((3, 4), bool)),
         (TypeError, "not with bool", True),
     ]:
         with refused(kind, match):

@@ -130,8 +130,8 @@ def test_bad_arguments():
         u.min() if rank else u.max()
     with refused(ValueError, "the array differs"):
         (u * (1j if rank else 1)).sum()
-    with refused(TypeError, "out="):
-        np.sum(u, out=np.empty(()))
+    with refused(ValueError, "out has shape"):
+        np.sum(u, out=np.empty(2))
     with refused(ValueError, "Invalid norm order"):
         np.linalg.norm(u, 5)
 

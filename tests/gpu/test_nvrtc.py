@@ -16,7 +16,7 @@ from mpibridge import _device
 from mpibridge._device import _ufuncs
 from mpibridge._fuse import gpu
 
-GENERATED = ("mpibridge_copy", "mpibridge_fused")
+GENERATED = ("mpibridge_copy", "mpibridge_fused", "mpibridge_particles")
 
 
 def installed(package, name):
@@ -65,6 +65,9 @@ def use_our_kernels():
         ufunc(*[mb.ones(layout, kind + "8")] * ufunc.nin)
     for dtype in ("?", "i1", "u8", "f2", "f4", "f8", "c8", "c16"):
         mb.fuse(every_fused_ufunc)(mb.ones(layout, dtype))
+    positions = mb.ones(mb.slab((2, 3), axis=1))
+    for weight in (1.0, 1j):
+        mb.particles.interpolate(mb.particles.deposit(layout, positions, weight), positions)
     _device.Copier([_device.Copy((2**32,), (3,), (3,))], np.dtype("V3"))([0], [0])
 
 

@@ -191,6 +191,8 @@ def test_mixed_jobs(julia):
         assert job.wait(300) == 0, job.output
     finally:
         job.stop()
-    others = [":", "-n", 2, *julia.command(), ROOT / "scripts" / "mixed.jl"]
-    output = output_of(2, ROOT / "scripts" / "mixed.py", *others, env=julia.variables(), **SLOW)
+    others = [":", "-n", 2, *julia.command(), ROOT / "scripts" / "examples" / "mixed.jl"]
+    output = output_of(
+        2, ROOT / "scripts" / "examples" / "mixed.py", *others, env=julia.variables(), **SLOW
+    )
     assert "Julia says [ 3. 12.], and all 4 ranks together [12. 48.]" in output

@@ -53,7 +53,7 @@ def test_on_a_gpu():
 
 
 @pytest.mark.parametrize(
-    "subject", ["halos", "dealiasing", "files", "formulas", "products", "analysis"]
+    "subject", ["halos", "dealiasing", "files", "formulas", "products", "analysis", "particles"]
 )
 def test_other_subjects(subject):
     assert "times ours" in output_of(2, SCRIPT, subject, "--sizes", 16, "--repeats", 1)

@@ -4,7 +4,7 @@ import gpu_check
 import pytest
 from support import ROOT, on_emulator, run
 
-SCRIPT = ROOT / "scripts" / "gpu_check.py"
+SCRIPT = ROOT / "scripts" / "tools" / "gpu_check.py"
 
 SUITE = """
 import pytest

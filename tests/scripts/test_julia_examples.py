@@ -26,14 +26,14 @@ def test_the_mixed_solver_gives_the_published_values(folder):
 
 def test_the_mixed_solver_as_a_program(tmp_path):
     flags = ["--size", 16, "--plot", tmp_path / "plot.png"]
-    output = output_of(2, ROOT / "scripts" / "julia_vortex.py", *flags, **SLOW)
+    output = output_of(2, ROOT / "scripts" / "examples" / "julia_vortex.py", *flags, **SLOW)
     assert output == "time      0.1\nenergy    0.124953117517\nenstrophy 0.375249931114\n"
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("ranks", [1, 4], ids="{}ranks".format)
 def test_the_gradient(ranks):
-    output = output_of(ranks, ROOT / "scripts" / "julia_gradient.py", **SLOW)
+    output = output_of(ranks, ROOT / "scripts" / "examples" / "julia_gradient.py", **SLOW)
     rows = re.findall(r"largest (\S+), error (\S+)", output)
     assert [float(largest) for largest, _ in rows] == [1, 4, 0.5]
     assert all(float(error) < 1e-12 for _, error in rows)

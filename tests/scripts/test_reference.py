@@ -29,12 +29,12 @@ def faults(thing, owner=None):
 
 def test_the_page_is_current():
     current = reference.PAGE.read_text(encoding="utf-8") == reference.page()
-    assert current, "docs/reference.md is stale: run `python scripts/reference.py`."
+    assert current, "docs/reference.md is stale: run `python scripts/tools/reference.py`."
 
 
 def test_the_table_of_numpys_functions_is_current():
     current = reference.NUMPY_PAGE.read_text(encoding="utf-8") == reference.numpy_page()
-    assert current, "docs/numpy.md is stale: run `python scripts/reference.py`."
+    assert current, "docs/numpy.md is stale: run `python scripts/tools/reference.py`."
 
 
 def test_it_finds_functions_members_and_results():

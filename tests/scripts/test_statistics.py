@@ -51,4 +51,4 @@ def test_cox():
     ("name", "said"), [("nmf", "error 0.0"), ("mds", "error 0.0"), ("cox", "[0 1 2]")]
 )
 def test_the_scripts_find_what_was_put_in(name, said):
-    assert said in output_of(2, ROOT / "scripts" / f"{name}.py")
+    assert said in output_of(2, ROOT / "scripts" / "examples" / f"{name}.py")

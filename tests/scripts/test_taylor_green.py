@@ -65,7 +65,7 @@ def test_it_needs_no_optional_package():
 import runpy, sys
 sys.modules.update(dict.fromkeys(["h5py", "matplotlib", "pytest", "tqdm"]))
 sys.path.insert(0, {str(SCRIPT.parent)!r})
-import display
+from examples import display
 display.on_terminal = lambda: True
 runpy.run_path({str(SCRIPT)!r}, run_name="__main__")
 """

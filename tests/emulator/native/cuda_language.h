@@ -81,6 +81,7 @@ ATOMIC(atomicAdd, double, old + value)
 
 // Bits.
 
+inline double sinpi(double x) { return __builtin_sin(3.141592653589793 * __builtin_fmod(x, 2)); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }

@@ -1,6 +1,6 @@
 """Non-negative matrix factorisation, x ~ w @ h, by Lee and Seung's multiplicative updates.
 
-mpiexec -n 4 python scripts/nmf.py
+mpiexec -n 4 python scripts/examples/nmf.py
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """Charged particles in a magnetic field, by Boris's method, on CPUs or GPUs.
 
-mpiexec -n 4 python scripts/particles.py
+mpiexec -n 4 python scripts/examples/particles.py
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The first hour on a GPU machine: selftest, timings beside cupy.fft, the GPU tests, one report.
 
-    python scripts/gpu_check.py
+    python scripts/tools/gpu_check.py
 
 Run it without a launcher. It downloads and installs nothing, and mpibridge need not be installed.
 """
@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
 from mpibridge import _gpus  # noqa: E402
@@ -32,7 +32,7 @@ TESTS = [
     "tests/mpi",
     "tests/fft",
     "tests/test_exchange.py tests/test_spectral.py tests/test_random.py tests/io",
-    "tests/array",
+    "tests/array tests/numpy_functions tests/test_particles.py",
     "tests/linalg tests/scripts/test_taylor_green.py",
 ]
 NEEDED = ["mpi4py", "platformdirs", "pytest", "scipy", "threadpoolctl"]

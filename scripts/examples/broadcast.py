@@ -1,6 +1,6 @@
 """Broadcast a GPU buffer from rank 0.
 
-mpiexec -n 4 python scripts/broadcast.py
+mpiexec -n 4 python scripts/examples/broadcast.py
 """
 
 import mpibridge as mb

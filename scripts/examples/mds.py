@@ -1,6 +1,6 @@
 """Multidimensional scaling: place points so that their distances are the given ones (SMACOF).
 
-mpiexec -n 4 python scripts/mds.py
+mpiexec -n 4 python scripts/examples/mds.py
 """
 
 import numpy as np

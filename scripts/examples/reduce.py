@@ -1,6 +1,6 @@
 """Add up the GPU buffers of all ranks.
 
-mpiexec -n 4 python scripts/reduce.py
+mpiexec -n 4 python scripts/examples/reduce.py
 """
 
 import mpibridge as mb

@@ -10,7 +10,7 @@ import numpy as np
 import mpibridge as mb
 from mpibridge._array._dispatch import FUNCTIONS, Communicates
 
-PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 NUMPY_PAGE = PAGE.with_name("numpy.md")
 LISTS = ("Parameters", "Returns", "Yields", "Raises", "Attributes")
 INTRODUCTION = """\
@@ -20,7 +20,7 @@ Every public name, with `mb` for `mpibridge` and `np` for `numpy`. Every rank mu
 *collective* call, in the same order. Reading an attribute never communicates. The
 [guide](guide.md) covers operators and indexing, and another page [NumPy's own functions](numpy.md).
 
-`python scripts/reference.py` makes this page from the docstrings."""
+`python scripts/tools/reference.py` makes this page from the docstrings."""
 
 
 def is_exported(thing):

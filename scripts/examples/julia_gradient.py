@@ -1,6 +1,6 @@
 """The gradient of a field, by PencilFFTs in Julia code of our own.
 
-mpiexec -n 4 python scripts/julia_gradient.py
+mpiexec -n 4 python scripts/examples/julia_gradient.py
 """
 
 from pathlib import Path

@@ -1,6 +1,6 @@
 """L1-penalised Cox regression, by proximal gradient steps.
 
-mpiexec -n 4 python scripts/cox.py
+mpiexec -n 4 python scripts/examples/cox.py
 """
 
 import numpy as np

@@ -1,18 +1,25 @@
 """The Taylor-Green vortex, with the right-hand side in Julia and all else in Python.
 
-mpiexec -n 4 python scripts/julia_vortex.py --checkpoint run.h5 --plot
+mpiexec -n 4 python scripts/examples/julia_vortex.py --checkpoint run.h5 --plot
 """
 
 import argparse
 import math
 from pathlib import Path
 
-from taylor_green import VISCOSITY, vortex
+import numpy as np
 
 import mpibridge as mb
 from mpibridge.julia import call
 
 NAMES = ("uh", "vh", "wh")
+VISCOSITY = 1 / 1600
+
+
+def vortex(layout):
+    x, y, z = mb.coordinates(layout, 2 * np.pi, device="cpu")
+    u, v = np.sin(x) * np.cos(y) * np.cos(z), -np.cos(x) * np.sin(y) * np.cos(z)
+    return [u, v, np.zeros_like(u)]
 
 
 def step(flow, uh, h):
@@ -31,7 +38,7 @@ def half_mean_square(field):
 def solve(layout, end, dt, restart=None, checkpoint=None):
     """The velocity at time `end`, and the time, energy and enstrophy at the start and each step."""
     mb.julia.include(Path(__file__).with_suffix(".jl"))
-    u = list(vortex(layout, "cpu"))
+    u = vortex(layout)
     flow = call("Flow", u[0], viscosity=VISCOSITY)  # A Julia struct, which Python keeps
     uh, t = call("spectrum", flow, u), 0.0
     if restart:

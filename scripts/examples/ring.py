@@ -1,6 +1,6 @@
 """Pass GPU buffers once around a ring of ranks.
 
-mpiexec -n 4 python scripts/ring.py
+mpiexec -n 4 python scripts/examples/ring.py
 """
 
 import mpibridge as mb

@@ -1,6 +1,7 @@
 """The Python ranks of a job whose other ranks are Julia's.
 
-    mpiexec -n 2 python scripts/mixed.py : -n 2 julia --project=PROJECT scripts/mixed.jl
+    cd scripts/examples
+    mpiexec -n 2 python mixed.py : -n 2 julia --project=PROJECT mixed.jl
 
 `mpibridge doctor` shows the Julia and the project to use.
 """

@@ -1,4 +1,4 @@
-"""What taylor_green.py shows: its progress, and a picture of the flow."""
+"""What ../taylor_green.py shows: its progress, and a picture of the flow."""
 
 import contextlib
 import os

@@ -1,6 +1,6 @@
 """The heat equation in a periodic box, by a stencil whose interior overlaps the halo's messages.
 
-mpiexec -n 4 python scripts/heat.py
+mpiexec -n 4 python scripts/examples/heat.py
 """
 
 import argparse
