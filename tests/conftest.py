@@ -5,6 +5,7 @@ import tempfile
 
 import emulator
 import pytest
+import selection
 
 from mpibridge import _runtime
 from mpibridge._transport import shared
@@ -19,8 +20,11 @@ def on_real_gpus(config):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--sweep", action="store_true", help="run the long sweeps too, as CI does")
     parser.addoption(
-        "--every-count", action="store_true", help="run the emulator on 2 and 6 ranks too"
+        "--every-count",
+        action="store_true",
+        help="as --sweep, with the emulator on all rank counts",
     )
 
 
@@ -38,6 +42,8 @@ def pytest_configure(config):
 
 
 def pytest_terminal_summary(terminalreporter, config):
+    if not (on_real_gpus(config) or config.getoption("sweep") or config.getoption("every_count")):
+        terminalreporter.write_line("This was the quick selection. --sweep runs what CI runs.")
     if not on_real_gpus(config) and (lack := emulator.missing()):
         terminalreporter.write_line(f"NOT RUN on the GPU emulator: {lack}", yellow=True, bold=True)
 
@@ -125,13 +131,8 @@ def emulated(request):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The emulator is slow, so of the five rank counts it gets 1, 3 and 4."""
-
-    def spared(item):
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        on_gpu = parameters.get("backend") in ("staged", "direct")
-        marker = item.get_closest_marker("ranks")
-        return on_gpu and len(marker.args) == 5 and parameters["_mpibridge_ranks"] in (2, 6)
-
-    if not (on_real_gpus(config) or config.getoption("every_count")):
-        items[:] = [item for item in items if not spared(item)]
+    if on_real_gpus(config) or config.getoption("every_count"):
+        return
+    is_wanted = selection.is_in_sweep if config.getoption("sweep") else selection.is_quick
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

@@ -179,9 +179,11 @@ class Base:
 
 
 _UNASKED = (
-    " NumPy also converts it in a few calls that it does not pass on to us. For table[u] or "
-    "np.take(table, u), write mpibridge.map_overlap(lambda block: table[block], u, 0), with the "
-    "table on the device of u. For np.ascontiguousarray(u), add like=u."
+    " Some calls convert it without asking us. Write np.stack([u, v]) for np.array([u, v]), and add"
+    " like=u to np.ascontiguousarray. For SciPy's filters, transforms and fftconvolve, use"
+    " mpibridge.map_overlap, mpibridge.fft and mpibridge.spectral.convolve. For table[u], np.take,"
+    " np.repeat or np.add.at on a plain table, first make"
+    " table = mpibridge.scatter(table, mpibridge.slab(table.shape), device=u.device)."
 )
 
 

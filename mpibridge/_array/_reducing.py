@@ -155,7 +155,7 @@ class Reduction:
         else:
             squares *= squares
         xp, freedom = _device.xp_of(count), count - float(self._call.ddof)
+        result = self._across(squares, "sum", self._call.dtype) / xp.maximum(freedom, 0)
         if (freedom <= 0).any():
             warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
-        result = self._across(squares, "sum", self._call.dtype) / xp.maximum(freedom, 0)
         return _device.xp_of(result).sqrt(result) if self._call.name == "std" else result

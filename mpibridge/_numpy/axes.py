@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -15,6 +15,7 @@ from .._array._elementwise import align
 from .._boxes import Shape
 from .._device import Array
 from .placing import (
+    Axes,
     Operand,
     as_array,
     block_on,
@@ -29,8 +30,6 @@ from .placing import (
 from .reshaping import reshape
 
 _TABLE = Topic("Axes")
-
-Axes = int | Sequence[int]
 
 
 def _numbered(u: DistArray) -> Array:

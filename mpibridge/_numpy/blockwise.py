@@ -18,14 +18,15 @@ from .._array._outputs import deliver
 from .._boxes import Partition
 from .._device import Array
 from .axes import broadcast_to, moveaxis
-from .moves import Casting
 from .placing import (
+    Casting,
     Operand,
     as_array,
     block_on,
     first_distributed,
     keeping_whole,
     partition_of,
+    placed,
 )
 
 _TABLE = Topic("Blockwise")
@@ -39,6 +40,8 @@ def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0
             f"numpy.{original.__name__} with a distributed table",
             "Make the table plain with .gather(root=None).",
         )
+    if original is not np.isin and any(np.ndim(x) > 1 for x in others):
+        raise ValueError(f"the tables of numpy.{original.__name__} must have one axis.")
     on_host = [_device.put(x, "cpu") if _device.of(x) else x for x in others]
     return apply(functools.partial(_device.looking_up, original, on_host, position), args[position])
 
@@ -100,6 +103,8 @@ def nan_to_num(
     posinf: float | None = None,
     neginf: float | None = None,
 ) -> Array:
+    if any(np.iterable(value) for value in (nan, posinf, neginf)):
+        raise unsupported("numpy.nan_to_num with an array to fill in", "Use numpy.where.")
     result = _with_tables(np.nan_to_num, x, True, nan, posinf, neginf)
     return deliver(result, None if copy else x)
 
@@ -182,6 +187,8 @@ def copyto(
         raise unsupported("numpy.copyto into a plain array")
     value: Array = src if np.isscalar(src) else as_array(src)
     mask = as_array(where)
+    while np.ndim(value) > dst.ndim and len(value) == 1:
+        value = np.squeeze(value, 0)
     tiny_value = value if np.isscalar(value) else np.zeros(1, value.dtype)
     converted = np.zeros(1, dst.dtype)
     np.copyto(converted, tiny_value, casting, np.ones(1, mask.dtype if np.ndim(where) else bool))
@@ -252,7 +259,10 @@ def cross(
             raise unsupported("numpy.cross of vectors with 2 components", "Add a third of zeros.")
         raise ValueError(f"a cross product needs 3 components, but the lengths are {lengths}.")
     np.cross(np.zeros(3, fields[0].dtype), np.zeros(3, fields[1].dtype))
-    if any(isinstance(x, DistArray) and x.ndim - 1 in partition_of(x).split for x in fields):
+    has_moved = any(
+        isinstance(x, DistArray) and x.ndim - 1 in partition_of(x).split for x in fields
+    )
+    if has_moved:
         fields = _with_whole_vectors(fields)
     layout, parts = align(fields)
     xp, axisc = first_distributed(*fields).xp, normalize_axis_index(axisc, len(layout.shape))
@@ -261,6 +271,8 @@ def cross(
     components = [p[i - 2] * q[i - 1] - p[i - 1] * q[i - 2] for i in range(3)]
     block = xp.moveaxis(xp.stack(components, axisc), axisc, -1)
     result = moveaxis(DistArray._wrap(block, layout), -1, axisc)
+    if has_moved and (first := first_distributed(a, b)).shape == result.shape:
+        result = placed(result, partition_of(first))
     return result._result(result._local, partition_of(result))
 
 

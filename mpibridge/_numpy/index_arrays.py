@@ -35,7 +35,7 @@ class Picking(NamedTuple):
         return not any(isinstance(array, DistArray) for array in self.arrays)
 
 
-def picking(key: object, shape: Shape) -> Picking:
+def read_index(key: object, shape: Shape) -> Picking:
     """Collective if the index holds a distributed mask."""
     given = [_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
     # An integer in the place of each axis that an array takes lets `expand` fill in the slices.

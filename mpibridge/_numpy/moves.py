@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -22,6 +21,8 @@ from .._device import Array
 from .axes import at_least, expand_dims
 from .padding import pad
 from .placing import (
+    Axes,
+    Casting,
     Operand,
     allocated,
     as_array,
@@ -42,8 +43,6 @@ from .reshaping import flat, reshaped
 
 _TABLE = Topic("Moves")
 
-Axes = int | Sequence[int]
-Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Range = tuple[int, int]
 
 

@@ -20,7 +20,7 @@ from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
 from .axes import moveaxis
-from .index_arrays import Picking, in_range, picking
+from .index_arrays import Picking, in_range, read_index
 from .placing import (
     Operand,
     allocated,
@@ -37,6 +37,9 @@ from .placing import (
 from .reshaping import flat
 
 _TABLE = Topic("By value")
+
+BATCHES, SMALLEST_BATCH = 16, 2**16
+"""To save memory, a rank sends its entries in so many batches, unless their order matters."""
 
 
 def _sliced(u: DistArray, index: Picking) -> DistArray:
@@ -73,24 +76,24 @@ def _everywhere(table: DistArray, index: Picking) -> Layout:
     return table._layout._with(partition_of(table).renumber(index.shape, {}))
 
 
-def _picked(table: DistArray, index: Picking, entries: Layout) -> Layout:
+def _layout_of_rows(table: DistArray, index: Picking, index_layout: Layout) -> Layout:
     """The layout of what is picked, with the axes of the index in front."""
     count, old = len(index.axes), partition_of(table)
     shape = index.shape + table.shape[count:]
-    if entries._partition.split:
-        kept = {axis: axis for axis in entries._partition.split}
-        return entries._with(entries._partition.renumber(shape, kept))
+    if split := index_layout._partition.split:
+        return index_layout._with(index_layout._partition.renumber(shape, {a: a for a in split}))
     shift = len(index.shape) - count
-    return entries._with(old.renumber(shape, {axis: axis + shift for axis in old.split}))
+    return index_layout._with(old.renumber(shape, {axis: axis + shift for axis in old.split}))
 
 
 class _Errands:
-    """The entries of an index, sorted by the ranks that own their places in `table`."""
+    """Some entries of an index, sorted by the ranks that own their places in `table`."""
 
-    def __init__(self, table: DistArray, entries: tuple[Array, ...], layout: Layout) -> None:
-        self._layout, self._most = table._layout, 2 * math.prod(layout._partition.largest)
-        owners = self._layout._owners(entries)
+    def __init__(self, table: DistArray, entries: tuple[Array, ...], batch: slice) -> None:
+        self._layout, self._most = table._layout, 2 * (batch.stop - batch.start)
+        owners = self._layout._owners([entry[batch] for entry in entries])
         self.order, self._counts = _items.by_owner(owners, self._layout._group.size)
+        self.order += batch.start
         self._entries = [entry[self.order] for entry in entries]
 
     def rounds(self) -> Iterator[tuple[_items.Delivery, tuple[Array, ...]]]:
@@ -101,9 +104,16 @@ class _Errands:
             yield delivery, tuple(delivery.send(entry) - start for entry, start in pairs)
 
 
+def _batches(index_layout: Layout, count: int = BATCHES) -> list[slice]:
+    """Ranges of a rank's entries. All ranks have the same, even if they lie beyond its last."""
+    most = math.prod(index_layout._partition.largest)
+    size = max(math.ceil(most / count), SMALLEST_BATCH)
+    return [slice(start, start + size) for start in range(0, most, size)]
+
+
 @_TABLE.collective(operator.getitem)
 def read(u: DistArray, key: object) -> Array:
-    index = picking(key, u.shape)
+    index = read_index(key, u.shape)
     table, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(table, index)
     layout = _everywhere(table, index) if is_local else _layout_of_entries(u, index)
@@ -112,7 +122,7 @@ def read(u: DistArray, key: object) -> Array:
         rows = table._local[entries]
     else:
         rows = _rows_from_owners(split_only(table, range(count)), entries, layout)
-    layout = _picked(table, index, layout)
+    layout = _layout_of_rows(table, index, layout)
     result = DistArray._wrap(rows.reshape(layout.local_shape), layout)
     new_axes = range(len(index.shape))
     result = moveaxis(result, new_axes, [index.position + axis for axis in new_axes])
@@ -120,24 +130,37 @@ def read(u: DistArray, key: object) -> Array:
 
 
 def _rows_from_owners(table: DistArray, entries: tuple[Array, ...], layout: Layout) -> Array:
-    errands, xp = _Errands(table, entries, layout), table.xp
-    answers = xp.empty((len(entries[0]), *table.shape[len(entries) :]), table.dtype)
-    for delivery, places in errands.rounds():
-        delivery.reply(xp.ascontiguousarray(table._local[places]), answers)
-    rows = xp.empty_like(answers)
-    rows[errands.order] = answers
+    xp, row = table.xp, table.shape[len(entries) :]
+    rows = xp.empty((len(entries[0]), *row), table.dtype)
+    for batch in _batches(layout):
+        errands = _Errands(table, entries, batch)
+        answers = xp.empty((len(errands.order), *row), table.dtype)
+        for delivery, places in errands.rounds():
+            delivery.reply(xp.ascontiguousarray(table._local[places]), answers)
+        rows[errands.order] = answers
     return rows
 
 
-def _rows_to_write(value: Array, picked: Layout, index: Picking, device: str) -> Array:
+def _rows_to_owners(
+    table: DistArray, entries: tuple[Array, ...], rows: Array | None, batches: list[slice]
+) -> Iterator[tuple[tuple[Array, ...], Array | None]]:
+    """Round by round, an index into this rank's block, and the rows that belong there."""
+    for batch in batches:
+        errands = _Errands(table, entries, batch)
+        leaving = None if rows is None else table.xp.ascontiguousarray(rows[errands.order])
+        for delivery, places in errands.rounds():
+            yield places, None if leaving is None else delivery.send(leaving)
+
+
+def _rows_to_write(value: Array, layout: Layout, index: Picking, device: str) -> Array:
     """The value's row for each of this rank's entries."""
     old_axes = range(len(index.shape))
     new_axes = [index.position + axis for axis in old_axes]
-    order = np.moveaxis(np.empty(range(len(picked.shape))), old_axes, new_axes).shape
-    partition = picked._partition.renumber(
-        tuple(picked.shape[axis] for axis in order), {old: new for new, old in enumerate(order)}
+    order = np.moveaxis(np.empty(range(len(layout.shape))), old_axes, new_axes).shape
+    partition = layout._partition.renumber(
+        tuple(layout.shape[axis] for axis in order), {old: new for new, old in enumerate(order)}
     )
-    block = block_on(value, picked._with(partition), device).transpose(np.argsort(order).tolist())
+    block = block_on(value, layout._with(partition), device).transpose(np.argsort(order).tolist())
     entries, row = block.shape[: len(old_axes)], block.shape[len(old_axes) :]
     return block.reshape(math.prod(entries), *row)
 
@@ -147,24 +170,32 @@ def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | Non
     with u._agreeing("writing through index arrays"):
         if not _device.writeable(u._local):
             raise ValueError("assignment destination is read-only")
-    index = picking(key, u.shape)
+    index = read_index(key, u.shape)
     part, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(part, index)
     in_c_order = ufunc is not np.add
     layout = _everywhere(part, index) if is_local else _layout_of_entries(u, index, in_c_order)
     entries = _entries(part, index, layout)
-    picked = _picked(part, index, layout)
-    rows = None if value is None else _rows_to_write(value, picked, index, u.device)
+    rows_layout = _layout_of_rows(part, index, layout)
+    rows = None if value is None else _rows_to_write(value, rows_layout, index, u.device)
     table = part if is_local else split_only(part, range(count))
-    if is_local:
-        # The value or the index may be a view of `u`.
-        rows, *places = (x if x is None else x.copy() for x in (rows, *entries))
-        _device.write_at(ufunc, table._local, tuple(places), rows)
-    else:
-        errands = _Errands(table, entries, layout)
-        rows = None if rows is None else u.xp.ascontiguousarray(rows[errands.order])
-        for delivery, at in errands.rounds():
-            _device.write_at(ufunc, table._local, at, None if rows is None else delivery.send(rows))
+    # The value or the index may be a view of `u`.
+    rows, *lines = (
+        x.copy() if x is not None and _device.overlap(x, u._local) else x for x in (rows, *entries)
+    )
+    batches = _batches(layout, 1 if in_c_order else BATCHES)
+    rounds = (
+        [(tuple(lines), rows)] if is_local else _rows_to_owners(table, tuple(lines), rows, batches)
+    )
+    failures = []
+    for places, arrived in rounds:
+        try:
+            _device.write_at(ufunc, table._local, places, arrived)
+        except Exception as failure:  # The other ranks need our part in the rounds that are left.
+            failures.append(failure)
+    with u._agreeing("writing through index arrays"):
+        if failures:
+            raise failures[0]
     _copies.note_write(u._local)
     if table is not part or reaches_across(list(index.slices), partition_of(u)):
         u[index.slices] = moveaxis(table, range(count), index.axes)

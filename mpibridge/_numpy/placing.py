@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -19,6 +20,9 @@ from .._layout import Layout
 
 Operand = DistArray | ArrayLike
 """A distributed array, a NumPy or CuPy array, or whatever NumPy makes an array of."""
+
+Axes = int | Sequence[int]
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 MOST_IMBALANCE = 1.25
 """To have some axes whole, the largest block may grow by this factor."""

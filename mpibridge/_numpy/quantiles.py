@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -17,12 +17,10 @@ from .._array._dispatch import Topic, unsupported
 from .._array._outputs import deliver
 from .._boxes import Partition, Shape
 from .._device import Array
-from .placing import balanced_and_whole, partition_of, placed, specimen, split_only, wrapped
+from .placing import Axes, balanced_and_whole, partition_of, placed, specimen, split_only
 from .selection import summed, values_at
 
 _TABLE = Topic("Reductions")
-
-Axes = int | Sequence[int] | None
 
 
 def _continuous(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
@@ -64,6 +62,7 @@ class _Request:
         """With no `method` it is the median."""
         self.q, self.dtype = np.asarray(q, float).reshape(-1, 1), dtype
         self._method, self._skips_nans = method, skips_nans
+        self.met_only_nans = False
 
     def answer(self, length: int, nans: Array, pick: Callable[[Array], Array]) -> Array:
         """For lines with so many `nans`, where `pick` gives their sorted values at positions."""
@@ -77,8 +76,7 @@ class _Request:
         above = xp.ceil(place) if self._method is None else xp.minimum(below + 1, last)
         low, high = pick(xp.stack([below, above.astype(np.int64)])).astype(self.dtype)
         result = self._between(low, high, place - below).astype(self.dtype, copy=False)
-        if self._skips_nans and not counts.all():
-            warnings.warn("All-NaN slice encountered", RuntimeWarning, stacklevel=2)
+        self.met_only_nans |= self._skips_nans and not counts.all()
         if self._skips_nans or self.dtype.kind not in "fc":
             return result  # The first value of a line with nothing but NaNs is one too.
         return xp.where(nans > 0, self.dtype.type(np.nan), result)
@@ -129,7 +127,7 @@ def _of_split_lines(u: DistArray, axes: Shape, request: _Request) -> Array:
 
 
 def _order_statistics(
-    u: DistArray, axis: Axes, keepdims: bool, request: _Request, q_shape: Shape
+    u: DistArray, axis: Axes | None, keepdims: bool, request: _Request, q_shape: Shape
 ) -> Array:
     """As with a sum, the result is distributed if it keeps a split axis."""
     axes = normalize_axis_tuple(range(u.ndim) if axis is None else axis, u.ndim)
@@ -146,14 +144,16 @@ def _order_statistics(
         u = split_only(u, axes)
         block = _of_split_lines(u, axes, request)
     layout = u._layout._with(left_of(partition_of(u)))
-    result = wrapped(u, block.reshape(layout.local_shape), layout._partition)
-    return u._result(placed(result, home)._local, home)
+    result = placed(DistArray._wrap(block.reshape(layout.local_shape), layout), home)
+    if any(u._layout._group.allgather(request.met_only_nans)):  # A warning may be an error.
+        warnings.warn("All-NaN slice encountered", RuntimeWarning, stacklevel=2)
+    return u._result(result._local, home)
 
 
 def _median(
     original: Callable[..., Array],
     a: DistArray,
-    axis: Axes = None,
+    axis: Axes | None = None,
     out: Array | None = None,
     overwrite_input: bool = False,
     keepdims: bool = False,
@@ -167,7 +167,7 @@ def _quantile(
     original: Callable[..., Array],
     a: DistArray,
     q: ArrayLike,
-    axis: Axes = None,
+    axis: Axes | None = None,
     out: Array | None = None,
     overwrite_input: bool = False,
     method: str = "linear",

@@ -31,7 +31,20 @@ _TABLE.collective(np.amax, agrees_itself=True)(as_function("max"))
 
 
 def _where_known(method: str, u: DistArray, options: dict[str, Array]) -> Array:
-    return getattr(u, method)(**options | {"where": (u == u) & options.get("where", True)})
+    out, is_known = options.pop("out", None), (u == u) & options.pop("where", True)
+    result = getattr(u, method)(**options, where=is_known)
+    if options.get("ddof"):  # With too few values, `var` gives infinity and `nanvar` NaN.
+        result = _nan_where(is_known.sum(**_axes_in(options)) <= options["ddof"], result)
+    return deliver(result, out, "unsafe")
+
+
+def _axes_in(options: dict[str, Array]) -> dict[str, Array]:
+    return {key: options[key] for key in ("axis", "keepdims") if key in options}
+
+
+def _nan_where(condition: Array, values: Array) -> Array:
+    result = np.where(condition, values.dtype.type(np.nan), values)
+    return result if result.ndim else result[()]
 
 
 def _replacing_nans(value: float, method: str, u: DistArray, options: dict[str, Array]) -> Array:
@@ -44,14 +57,12 @@ def _known_extreme(beyond: float, method: str, u: DistArray, options: dict[str, 
     out = options.pop("out", None)
     result = _replacing_nans(beyond, method, u, options)
     if "initial" not in options:
-        over = {key: options[key] for key in ("axis", "keepdims") if key in options}
-        is_unknown = (u != u).all(**over)
+        is_unknown = (u != u).all(**_axes_in(options))
         if is_unknown.any():
             if method.startswith("arg"):
                 raise ValueError("All-NaN slice encountered")
             warnings.warn("All-NaN slice encountered", RuntimeWarning, stacklevel=2)
-            result = np.where(is_unknown, u.dtype.type(np.nan), result)
-            result = result if result.ndim else result[()]
+            result = _nan_where(is_unknown, result)
     return deliver(result, out, "unsafe")
 
 

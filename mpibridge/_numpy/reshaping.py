@@ -35,25 +35,30 @@ def reshape(
         return _device.put(np.asarray(a[(0,) * a.ndim]), a.device)
     if order == "F":
         return reshape(a.T, shape[::-1], copy=copy).T
-    result = reshaped(a, shape)
-    is_view = _device.owner(result._local) is _device.owner(a._local)
-    if copy is False:
-        with a._agreeing("numpy.reshape"):
-            if not is_view:
-                raise ValueError(f"{a.layout!r} cannot take the shape {shape} without a copy.")
-    if copy or not _numpy_gives_view(a, shape):
-        return result.copy() if is_view else result
-    return result if is_view else standing_for_view(result, a)
+    return _view_or_copy(a, shape, _numpy_gives_view(a, shape), copy)
 
 
 @_TABLE.collective(np.ravel)
 def ravel(a: DistArray, order: str = "C") -> Array:
+    np.ravel(0, order)  # type: ignore[call-overload]
     if order in ("A", "K"):
         raise unsupported(f"the order {order!r}", "Use 'C' or 'F'.")
-    if order == "F":
-        return ravel(a.T)
-    has_gaps = a._local.strides[-1] != a.itemsize and a.shape[-1] > 1 and a._local.size > 0
-    return reshape(a, -1, order, copy=has_gaps or None)
+    u = a.T if order == "F" else a
+    return _view_or_copy(u, (u.size,), _numpy_gives_view(u, (u.size,)) and _has_no_gaps(u), None)
+
+
+def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool | None) -> Array:
+    """A block alone can mislead, so the result is a view on all ranks or on none."""
+    result = reshaped(u, shape)
+    shares_memory = _device.owner(result._local) is _device.owner(u._local)
+    votes = u._layout._group.allgather((looks_like_view, shares_memory or not result._local.size))
+    is_view_in_numpy, is_view = map(all, zip(*votes, strict=True))
+    if copy is False and not (is_view and is_view_in_numpy):
+        raise ValueError(f"{u.layout!r} cannot take the shape {shape} without a copy.")
+    if is_view and is_view_in_numpy and not copy:
+        return result
+    result = result.copy() if shares_memory else result
+    return standing_for_view(result, u) if is_view_in_numpy and not copy else result
 
 
 def flat(u: DistArray) -> DistArray:
@@ -107,3 +112,11 @@ def _numpy_gives_view(u: DistArray, shape: Shape) -> bool:
         == block.strides[inner] * math.prod(block.shape[outer + 1 : inner + 1])
         for outer, inner in itertools.pairwise(axes)
     )
+
+
+def _has_no_gaps(u: DistArray) -> bool:
+    """Whether neighbours along the last axis that has any would also be neighbours in memory."""
+    block, last = u._whole_block, max((a for a, n in enumerate(u.shape) if n > 1), default=None)
+    if last is None or not block.size:
+        return True
+    return bool(block.strides[last] == u.itemsize * math.prod(block.shape[last + 1 :]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -38,6 +38,8 @@ from .placing import (
 )
 
 _TABLE = Topic("Moves")
+
+Depth = int | Sequence[int] | Mapping[int, int]
 
 _PAD_MODES = {
     "reflect": "symmetric",
@@ -93,7 +95,7 @@ def gradient(
     if len(spacings) != len(axes):
         raise TypeError(f"{len(varargs)} spacings do not fit {len(axes)} axes.")
     slopes = tuple(_slope(f, *pair, edge_order) for pair in zip(axes, spacings, strict=True))
-    return slopes if len(slopes) > 1 else slopes[0]
+    return slopes[0] if len(slopes) == 1 else slopes
 
 
 def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -> DistArray:
@@ -149,7 +151,7 @@ def _sums_of_neighbours(y: Array, axis: int) -> Array:
 def map_overlap(
     function: Callable[[Array], Array],
     u: DistArray,
-    depth: int | Sequence[int],
+    depth: Depth,
     *,
     mode: str | Sequence[str] = "reflect",
     cval: complex = 0,
@@ -162,8 +164,9 @@ def map_overlap(
         It takes a NumPy or CuPy array, which it may change, and returns one of the same shape and
         of any dtype. It must not communicate, and is not called for an empty block.
     u : DistArray
-    depth : int or sequence of int
+    depth : int, sequence of int or dict
         How far `function` reaches along each axis. It may be more than a neighbour's block holds.
+        An axis that a dict leaves out has the depth 0.
     mode : str or sequence of str
         What lies beyond the array along each axis, as in `scipy.ndimage`: ``"reflect"``,
         ``"mirror"``, ``"nearest"``, ``"wrap"`` or ``"constant"``, or their ``"grid-"`` names.
@@ -209,7 +212,10 @@ def map_overlap(
         return result
 
 
-def _depths(depth: int | Sequence[int], ndim: int) -> Shape:
+def _depths(depth: Depth, ndim: int) -> Shape:
+    if isinstance(depth, Mapping):
+        by_axis = {normalize_axis_index(axis, ndim): points for axis, points in depth.items()}
+        depth = [by_axis.get(axis, 0) for axis in range(ndim)]
     depths = integers(depth, "depth") if np.iterable(depth) else (operator.index(depth),) * ndim
     if len(depths) != ndim or min(depths) < 0:
         raise ValueError(f"depth is {depth}. Give one number or {ndim}, and none negative.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -18,14 +17,12 @@ from .._array._elementwise import note_reads
 from .._array._outputs import deliver
 from .._boxes import Shape
 from .._device import Array
-from .._numpy.placing import Operand, as_array, first_distributed, specimen
+from .._numpy.placing import Casting, Operand, as_array, first_distributed, specimen
 from .._numpy.reshaping import reshaped
 from ._contraction import LETTERS, Contraction, Term, contract
 from ._products import matmul
 
 _TABLE = Topic("Products and matrices")
-
-Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
 def rehearse(
@@ -162,13 +159,13 @@ def vdot(a: Operand, b: Operand, /) -> Array:
                 _device.refuse_mask(operand)
             x, y = as_array(a), as_array(b)
             check_together(list(distributed([x, y])))
-            if x.shape != y.shape:
-                kind = ValueError if x.size != y.size else TypeError
-                raise kind(f"vdot needs operands of one shape, not {x.shape} and {y.shape}.")
+            if x.size != y.size:
+                raise ValueError(f"vdot needs operands of one size, not {x.shape} and {y.shape}.")
             dtype = rehearse(np.vdot, x, y)
             notes["the operands"] = [
-                described(z) if isinstance(z, DistArray) else z.dtype for z in (x, y)
+                described(z) if isinstance(z, DistArray) else (z.shape, z.dtype) for z in (x, y)
             ]
         note_reads([x, y])
+        x, y = _in_shape(x, u.shape), _in_shape(y, u.shape)
         terms = [Term(array, LETTERS[: array.ndim]) for array in (x, y)]
         return contract("numpy.vdot", terms, "", u.xp.vdot, dtype)

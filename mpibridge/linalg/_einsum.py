@@ -15,9 +15,17 @@ from .._array import DistArray
 from .._array._dispatch import Topic, unsupported
 from .._array._outputs import deliver
 from .._device import Array
-from .._numpy.placing import as_array, moved, partition_of, slabs, standing_for_view, wrapped
+from .._numpy.placing import (
+    Casting,
+    as_array,
+    moved,
+    partition_of,
+    slabs,
+    standing_for_view,
+    wrapped,
+)
 from ._contraction import LETTERS, Term, contract, label_lengths
-from ._dots import Casting, rehearse
+from ._dots import rehearse
 
 _TABLE = Topic("Products and matrices")
 

@@ -100,7 +100,7 @@ def test_ranks_that_disagree_all_raise():
         lambda: np.dot(u, np.full(4, rank)),
         lambda: np.vdot(u, np.ones((4, 4 + rank))),
     ]:
-        with refused(ValueError, "rank|one shape"):
+        with refused(ValueError, "rank|one size"):
             call()
 
 

@@ -12,7 +12,7 @@ pytestmark = every_backend
 MODES = ["reflect", "mirror", "nearest", "wrap", "constant", ("wrap", "constant", "grid-mirror")]
 FILTERS = [
     (functools.partial(ndimage.gaussian_filter, sigma=1.5, radius=(6, 1, 4)), (6, 1, 4)),
-    (functools.partial(ndimage.maximum_filter, size=(1, 4, 3)), (0, 2, 1)),
+    (functools.partial(ndimage.maximum_filter, size=(1, 4, 3)), {1: 2, -1: 1}),
     (ndimage.laplace, 1),
     (functools.partial(ndimage.median_filter, size=3), 1),
     (functools.partial(ndimage.convolve, weights=sample((3, 2, 5))), 2),

@@ -6,10 +6,11 @@ import warnings
 
 import numpy as np
 import pytest
-from support import draw_layout, every_backend, everyones, on_device, refused, same, sample, spread
+from support import draw_layout, every_backend, everyones, refused, same, sample, spread
 
 import mpibridge as mb
 from mpibridge import _exchange
+from mpibridge._numpy import picking
 
 
 def value_of(line, **arrays):
@@ -82,6 +83,32 @@ def test_a_write_into_what_numpy_makes_a_view_is_not_lost_quietly(call):
     assert ["where NumPy gives a view" in str(w.message) for w in caught] == [True]
 
 
+@pytest.mark.ranks(4)
+def test_all_ranks_agree_whether_a_reshape_is_a_view():
+    """Within a halo, a block of one row has no gaps, and one of two rows has."""
+    u = mb.zeros(mb.slab((5, 6)), halo=1)
+    with pytest.warns(mb.UsageWarning, match="where NumPy gives a view"):
+        u.reshape(-1)[...] = 1
+        gc.collect(0)
+    assert not u.any()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        v = mb.zeros(mb.slab((3, 4)))  # One block is empty.
+        for copy_in_numpy in (v.T.ravel(), v[:, :1].ravel(), v[:, ::2].ravel()):
+            copy_in_numpy += 1
+        del copy_in_numpy
+        gc.collect(0)
+    assert not caught
+    assert not v.any()
+
+
+@pytest.mark.ranks(2)
+def test_a_warning_that_is_an_error_reaches_every_rank():
+    u = spread(np.array([[np.nan, 1], [np.nan, 2]]))
+    with warnings.catch_warnings(action="error"), refused(RuntimeWarning, "All-NaN"):
+        np.nanmedian(u, 0)
+
+
 @pytest.mark.ranks(2, 3)
 def test_arguments_that_differ_between_ranks_are_refused():
     u = mb.ones(mb.slab((6, 4)))
@@ -106,6 +133,7 @@ def test_arguments_that_differ_between_ranks_are_refused():
 @pytest.mark.parametrize("transport", ["mpi", "shared"])
 def test_large_blocks_with_many_ties(transport, monkeypatch):
     monkeypatch.setenv("MPIBRIDGE_TRANSPORT", transport)
+    monkeypatch.setattr(picking, "SMALLEST_BATCH", 100)
     a = sample((30, 70, 50)).round(2)
     for line in [
         "np.sort(u, 0)",
@@ -117,6 +145,7 @@ def test_large_blocks_with_many_ties(transport, monkeypatch):
         "np.histogram2d(u.ravel(), abs(u).ravel(), 20, [(-1, 1), (0, 2)])[0]",
         "u.T.reshape(7, -1)",
         "u.ravel()[(u > 9).astype(int).ravel()]",
+        "(v := u.copy(), np.add.at(v, (u.argsort(0, stable=True), 0, 1), v))[0]",
     ]:
         same(value_of(line, u=spread(a)), value_of(line, u=a))
 
@@ -136,7 +165,7 @@ def test_no_rank_gathers_equal_values():
 @every_backend
 @pytest.mark.ranks(1, 3)
 def test_what_is_lacking_is_named_and_the_advice_works():
-    a, table = np.arange(12).reshape(4, 3) % 5, on_device(np.arange(5.0) ** 2)
+    a, table = np.arange(12).reshape(4, 3) % 5, sample((5, 3))
     u = spread(a)
     for name, line in {
         "numpy.rot90": "np.rot90(u)",
@@ -150,10 +179,10 @@ def test_what_is_lacking_is_named_and_the_advice_works():
             value_of(line, u=u)
         same(value_of(line, u=u.gather(root=None)), value_of(line, u=a))
     assert not hasattr(u, "diagonal")
-    with refused(TypeError, r"map_overlap\(lambda block: table\[block\], u, 0\)"):
-        np.arange(5.0)[u]
-    same(mb.map_overlap(lambda block: table[block], u, 0), a**2.0)
-    with refused(TypeError, "add like=u"):
+    with refused(TypeError, r"scatter\(table, mpibridge.slab\(table.shape\), device=u.device"):
+        table[u]
+    same(mb.scatter(table, mb.slab(table.shape), device=u.device)[u], table[a])
+    with refused(TypeError, "like=u"):
         np.ascontiguousarray(u.T)
     assert np.ascontiguousarray(u.T, like=u).local.flags.c_contiguous
 
