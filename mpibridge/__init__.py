@@ -10,7 +10,7 @@ _runtime.prepare()
 from . import fft, julia, linalg, mpi, particles, random, spectral, testing  # noqa: E402
 from ._array import DistArray, coordinates, empty, from_local, full, ones, scatter, zeros  # noqa: E402
 from ._fuse import fuse  # noqa: E402
-from ._io import load, save, shard  # noqa: E402
+from ._io import Series, from_array, load, save, shard  # noqa: E402
 from ._launcher import launch  # noqa: E402
 from ._layout import Layout, pencil, slab  # noqa: E402
 from ._numpy import map_overlap  # noqa: E402
@@ -23,11 +23,13 @@ if "cupy" in sys.modules:  # So that the program's first array lies on this rank
 __all__ = [
     "DistArray",
     "Layout",
+    "Series",
     "UsageWarning",
     "coordinates",
     "cuda_aware",
     "empty",
     "fft",
+    "from_array",
     "from_local",
     "full",
     "fuse",

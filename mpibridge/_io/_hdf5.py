@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 
+SERIES = "mpibridge_series"
+"""The attribute that marks a file as a snapshot of a series, with the number of its format."""
+
 
 def h5py() -> ModuleType:
     try:

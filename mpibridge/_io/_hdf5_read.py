@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import _boxes
 from .._array import DistArray
 from .._boxes import Box, Shape
 from . import _raw, _values
-from ._hdf5 import h5py, open_to_read
+from ._hdf5 import SERIES, h5py, open_to_read
+from ._region import Ranges, Values, as_slices
 from ._versions import Seen
 from ._virtual import with_sources
 
@@ -39,14 +40,14 @@ def opened(path: str, name: str | None) -> Iterator[Source]:
                 raise ValueError(f"{path} {wanted}. Its datasets are {names}.")
             item = file[names[0]]
         source = Source(item)
-        source.seen.append(_held(file))  # An external link leads out of it.
+        source.seen.append(held(file))  # An external link leads out of it.
         try:
             yield source
         finally:
             item.file.close()
 
 
-def _held(file: File) -> Seen:
+def held(file: File) -> Seen:
     return Seen.open(file.filename, file.id.get_vfd_handle())
 
 
@@ -69,14 +70,24 @@ def _names(file: File) -> list[str]:
     return names
 
 
-def packing(dataset: Dataset) -> list[str]:
+def packing(attrs: Mapping[str, ArrayLike]) -> list[str]:
     """The attributes that make the stored numbers mean something else to NetCDF's readers."""
 
     def is_neutral(name: str) -> bool:
-        value = np.ravel(dataset.attrs[name])
+        value = np.ravel(attrs[name])
         return value.dtype.kind in "iuf" and np.array_equal(value, [_NEUTRAL[name]], equal_nan=True)
 
-    return [name for name in _NEUTRAL if name in dataset.attrs and not is_neutral(name)]
+    return [name for name in _NEUTRAL if name in attrs and not is_neutral(name)]
+
+
+def packing_caveat(subject: str, attrs: Mapping[str, ArrayLike]) -> str | None:
+    if not (names := packing(attrs)):
+        return None
+    return (
+        f"{subject} has NetCDF's {' and '.join(names)}, which mpibridge does not apply: you get "
+        "the numbers as they are stored. Apply those yourself, or give mpibridge.from_array the "
+        "variable as netCDF4 or xarray opens it."
+    )
 
 
 class Source:
@@ -87,8 +98,9 @@ class Source:
         self._subject = f"{item.name!r} in {item.file.filename}"
         self.shape: Shape = ()
         self.dtype: np.dtype[np.generic] = np.dtype(object)
-        self.seen = [_held(item.file)]
+        self.seen = [held(item.file)]
         self.caveat: str | None = None
+        self.chunks: Shape | None = getattr(item, "chunks", None)
         if not isinstance(item, h5py().Dataset):
             return
         self.dtype = item.dtype.newbyteorder("=")
@@ -100,12 +112,16 @@ class Source:
         # HDF5 opens a virtual dataset's sources by name, as late as it can.
         paths = {dataset.file.filename for dataset in with_sources(item)} - {item.file.filename}
         self.seen += map(Seen.closed, sorted(paths))
-        if attributes := packing(item):
+        self.caveat = packing_caveat(self._subject, item.attrs)
+        if item.ndim > 1 and SERIES in item.file.attrs:
             self.caveat = (
-                f"{self._subject} has NetCDF's {' and '.join(attributes)}, which mpibridge does "
-                "not apply: you get the numbers as they are stored. Apply those yourself, or read "
-                "the variable with netCDF4 or xarray."
+                f"{self._subject} is a field of a series, and you get it as it is stored, with the "
+                "grid's axes reversed. Use mpibridge.Series(folder).load to get what was appended."
             )
+
+    def take(self, ranges: Ranges) -> Values:
+        with self._explaining():
+            return np.asarray(self._item[as_slices(ranges)], self.dtype)
 
     def read(self, box: Box, block: NDArray[np.generic]) -> None:
         dataset = self._item

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._array import DistArray
+from .._boxes import Shape
 from ._hdf5 import explaining, h5py
 from ._hdf5_output import open_to_write
 from ._hdf5_read import packing
@@ -30,7 +31,7 @@ def create(path: str, entries: Sequence[Entry]) -> dict[str, int]:
             if name in file:
                 raise ValueError(f"{name!r} is a group, or the name of another value too.")
             if isinstance(data, DistArray):
-                offsets[name] = _make_room(file, name, data).id.get_offset()
+                offsets[name] = make_room(file, name, data.shape, data.dtype).id.get_offset()
             elif data is None:
                 file.create_group(name, track_order=True)
             else:
@@ -62,7 +63,7 @@ def add(path: str, original: str, name: str, array: DistArray) -> tuple[dict[str
         else:
             if file.get(name, getlink=True) is not None:
                 del file[name]
-            dataset = _make_room(file, name, array)
+            dataset = make_room(file, name, array.shape, array.dtype)
         return {name: dataset.id.get_offset()}, caveats
 
 
@@ -83,12 +84,12 @@ def _check_groups(file: File, name: str) -> None:
             raise ValueError(f"cannot save {name!r}: {above!r} is a dataset, and no group.")
 
 
-def _make_room(file: File, name: str, array: DistArray) -> Dataset:
+def make_room(file: File, name: str, shape: Shape, dtype: np.dtype[np.generic]) -> Dataset:
     """A dataset that is contiguous and allocated at once, so that it is written without HDF5."""
     h5 = h5py()
     early = h5.h5p.create(h5.h5p.DATASET_CREATE)
     early.set_alloc_time(h5.h5d.ALLOC_TIME_EARLY)
-    return file.create_dataset(name, array.shape, array.dtype, dcpl=early, fill_time="never")
+    return file.create_dataset(name, shape, dtype, dcpl=early, fill_time="never")
 
 
 def _caveats(name: str, earlier: Dataset, array: DistArray) -> list[str]:
@@ -98,7 +99,7 @@ def _caveats(name: str, earlier: Dataset, array: DistArray) -> list[str]:
             f"{name!r} changes its shape from {earlier.shape} to {array.shape}, so its attributes "
             f"and dimension scales {attributes} are dropped. Use another name to keep them."
         ]
-    if earlier.dtype.newbyteorder("=") != array.dtype and (packed := packing(earlier)):
+    if earlier.dtype.newbyteorder("=") != array.dtype and (packed := packing(earlier.attrs)):
         return [
             f"{name!r} changes its dtype from {earlier.dtype} to {array.dtype} but keeps {packed}, "
             "which NetCDF's readers will apply to the new values. Use another name, or that dtype."
@@ -132,7 +133,7 @@ def _replace(file: File, name: str, array: DistArray) -> Dataset:
         user.dims[axis].detach_scale(earlier)
     earlier.id.close()  # So that its room is free for the new one.
     del file[name]
-    dataset = _make_room(file, name, array)
+    dataset = make_room(file, name, array.shape, array.dtype)
     if same_shape:
         for key, value, datatype in attributes:
             _set_attribute(dataset, key, value, h5.Datatype(datatype))
@@ -144,7 +145,7 @@ def _replace(file: File, name: str, array: DistArray) -> Dataset:
 
 
 def _can_hold(dataset: Dataset, array: DistArray) -> bool:
-    """Whether the dataset is laid out as `_make_room` would do it."""
+    """Whether the dataset is laid out as `make_room` would do it."""
     h5 = h5py()
     return bool(
         dataset.id.get_create_plist().get_layout() == h5.h5d.CONTIGUOUS

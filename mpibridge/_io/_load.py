@@ -12,11 +12,12 @@ import numpy as np
 
 from .. import _device, _runtime
 from .._array import DistArray
-from .._boxes import Box, Partition
+from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_layout
 from .._warnings import warn
 from . import _hdf5, _hdf5_read, _npy, _raw
+from ._region import Index, Region, Values
 from ._versions import ATTEMPTS, Seen, disputed
 
 if TYPE_CHECKING:
@@ -74,16 +75,46 @@ def open_together(
     raise OSError(f"{path} changed each of the {ATTEMPTS} times that the ranks opened it.")
 
 
-def fill(block: Array, source: Source, box: Box) -> None:
-    """Read `box` of the source into `block`, on any device."""
+def read_onto_device(read: Callable[[Box, Values], None], box: Box, block: Array) -> None:
+    """Fill `block`, on any device, by a function that reads into the host's memory."""
     if _device.of(block) == "cpu":
-        source.read(box, block)
+        read(box, block)
     else:
         for part, place in _raw.tiles(block, box):
-            source.read(place, host := np.empty(part.shape, part.dtype))
+            read(place, host := np.empty(part.shape, part.dtype))
             _device.assign(part, _device.put(host, "gpu"))
+
+
+def fill(block: Array, source: Source, box: Box, region: Region | None = None) -> None:
+    """Read `box` of the source, or of its `region`, into `block`."""
+    if region is None:
+        read_onto_device(source.read, box, block)
+    else:
+        for place, values in region.pieces(box, source.take, block.itemsize, source.chunks):
+            _device.assign(block[place], _device.put(values, _device.of(block) or "cpu"))
     for file in source.seen:
         file.check_unchanged()
+
+
+def communicator_for(layout: Layout | None, comm: Intracomm | None) -> Intracomm:
+    return _runtime.communicator(comm) if layout is None else check_layout(layout).comm
+
+
+def check_comm(given: Intracomm | None, used: Intracomm) -> None:
+    if given is not None and given != used:
+        raise ValueError("comm is not the communicator of the layout. Give only one of them.")
+
+
+def layout_for(
+    subject: str, shape: Shape, layout: Layout | None, comm: Intracomm, axis: int = 0
+) -> Layout:
+    """The layout that was asked for, or else a slab. It takes no communication."""
+    if layout is None:
+        group = _runtime.group_of(comm)
+        return Layout(Partition.even(shape, (group.size,), [axis]), comm, group)
+    if layout.shape != shape:
+        raise ValueError(f"{subject} has shape {shape}, but the layout has {layout.shape}.")
+    return layout
 
 
 def load(
@@ -91,6 +122,7 @@ def load(
     layout: Layout | None = None,
     *,
     name: str | None = None,
+    region: Index | None = None,
     device: str | None = None,
     comm: Intracomm | None = None,
 ) -> Any:
@@ -103,9 +135,11 @@ def load(
     path : path-like
         Its format is told from its content. Nothing is ever unpickled.
     layout : Layout, optional
-        By default a slab on axis 0.
+        That of the result, so with the shape of `region`. By default a slab on axis 0.
     name : str, optional
         The HDF5 dataset, or a checkpoint's key. A file that holds only one needs none.
+    region : int, slice, Ellipsis or a tuple of them, optional
+        The part of the array to read, as in ``array[region]``. Steps may be negative.
     device : {"cpu", "gpu", "auto"}, optional
         By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
     comm : mpi4py.MPI.Intracomm, optional
@@ -116,15 +150,18 @@ def load(
     DistArray
         In C order and native byte order. Data with no dimensions gives a plain value, and a
         checkpoint's dicts and lists of strings come back as such.
+
+    Examples
+    --------
+    >>> mb.save("u.npy", mb.scatter([[1, 2, 3], [4, 5, 6]], mb.slab((2, 3))))
+    >>> mb.load("u.npy", region=np.s_[-1, ::2]).gather(root=None)
+    array([4, 6])
     """
-    users = _runtime.communicator(comm) if layout is None else check_layout(layout).comm
+    users = communicator_for(layout, comm)
     group = _runtime.group_of(users)
     with group.turn:
         with group.agreeing(_CALL):
-            if comm is not None and comm != users:
-                raise ValueError(
-                    "comm is not the communicator of the layout. Give only one of them."
-                )
+            check_comm(comm, users)
             path, device = os.fsdecode(path), _device.resolve(device)
         with (
             open_together(group, _CALL, [path], name) as ([source], _),
@@ -132,7 +169,19 @@ def load(
         ):
             notes.update(path=os.path.normpath(path), name=name, layout=layout, device=device)
             notes["what the file holds"] = source.shape, source.dtype, source.caveat
-            result = _value(source, functools.partial(_distributed, path, layout, users, device))
+            if region is None:
+                whole = functools.partial(_distributed, path, layout, users, device)
+                result = _value(source, whole)
+            else:
+                if not source.shape:
+                    raise ValueError(f"what is loaded from {path} is no array. Omit region=.")
+                chosen = Region(region, source.shape)
+                notes.update(region=chosen.ranges, shape=chosen.shape)
+                if chosen.shape or layout is not None:
+                    subject = f"this region of {path}"
+                    result = _distributed(subject, layout, users, device, source, chosen)
+                else:
+                    result = _scalar(source, chosen)
     if source.caveat:
         warn(source.caveat)
     return result
@@ -143,19 +192,24 @@ def _value(source: Source, distributed: Callable[[Source], DistArray]) -> object
         return distributed(source)
     if isinstance(source, _hdf5_read.Source):
         return source.value(distributed)
-    fill(scalar := np.empty((), source.dtype), source, ())
+    return _scalar(source)
+
+
+def _scalar(source: Source, region: Region | None = None) -> object:
+    fill(scalar := np.empty((), source.dtype), source, (), region)
     return scalar[()]
 
 
 def _distributed(
-    path: str, layout: Layout | None, comm: Intracomm, device: str, source: Source
+    subject: str,
+    layout: Layout | None,
+    comm: Intracomm,
+    device: str,
+    source: Source,
+    region: Region | None = None,
 ) -> DistArray:
     """Read this rank's block, with no communication."""
-    if layout is None:
-        group = _runtime.group_of(comm)
-        layout = Layout(Partition.even(source.shape, (group.size,), [0]), comm, group)
-    elif layout.shape != source.shape:
-        raise ValueError(f"{path} has shape {source.shape}, but the layout has {layout.shape}.")
+    layout = layout_for(subject, (region or source).shape, layout, comm)
     block = _device.namespace(device).empty(layout.local_shape, source.dtype)
-    fill(block, source, layout._box)
+    fill(block, source, layout._box, region)
     return DistArray._wrap(block, layout)

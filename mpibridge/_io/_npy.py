@@ -9,8 +9,10 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from .. import _boxes
 from .._boxes import Box, Shape
 from . import _raw
+from ._region import Ranges, Values, fortran_chunks, take_by_boxes
 from ._versions import Seen
 
 MAGIC = b"\x93NUMPY"
@@ -62,6 +64,7 @@ class Source:
         if any(isinstance(n, bool) for n in self.shape):
             raise ValueError(f"{path} has a damaged header: its shape is {self.shape}.")
         self.dtype = self._stored.newbyteorder("=")
+        self.chunks = fortran_chunks(self.shape) if self._fortran else None
         needed = self._offset + math.prod(self.shape) * self.dtype.itemsize
         if needed > size or min(self.shape, default=0) < 0:
             raise ValueError(
@@ -72,3 +75,15 @@ class Source:
         step = -1 if self._fortran else 1
         target = block.T if self._fortran else block
         _raw.read(self._file, self._offset, self.shape[::step], self._stored, box[::step], target)
+
+    def take(self, ranges: Ranges) -> Values:
+        step = -1 if self._fortran else 1
+        shape = self.shape[::step]
+
+        def read(box: Box) -> Values:
+            block = np.empty(_boxes.extent(box), self.dtype)
+            _raw.read(self._file, self._offset, shape, self._stored, box, block)
+            return block
+
+        values = take_by_boxes(read, ranges[::step], shape, self.dtype.itemsize)
+        return values.T if self._fortran else values

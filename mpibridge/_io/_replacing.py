@@ -54,7 +54,7 @@ class Replacement:
 
     def commit(self) -> bool:
         """Rename the new file, unless the version that it started from has been superseded."""
-        with _taking_turns(f"{self._hidden}.lock"):
+        with taking_turns(f"{self._hidden}.lock"):
             if self._earlier is not None and not self._earlier.is_current():
                 return False
             with contextlib.suppress(FileNotFoundError):
@@ -78,7 +78,7 @@ def _lock(descriptor: int, how: int) -> None:
 
 
 @contextlib.contextmanager
-def _taking_turns(path: str) -> Iterator[None]:
+def taking_turns(path: str) -> Iterator[None]:
     """Keep other saves out, by a lock on the file `path`, which exists only meanwhile."""
     while True:
         with open(path, "ab") as file:

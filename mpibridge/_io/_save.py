@@ -98,7 +98,7 @@ def _attempt(
         partial, offsets, caveats = group.allgather(begun)[0]
         for caveat in caveats:  # If warnings are errors, the earlier file stays.
             warn(caveat)
-        _write_arrays(group, partial, entries, offsets)
+        write_arrays(group, _CALL, partial, entries, offsets)
         with group.agreeing(_CALL):
             done = group.rank == 0 and new.commit()
     return any(group.allgather(done))
@@ -109,11 +109,7 @@ def _begin(
 ) -> tuple[dict[str, int], list[str]]:
     """Write all but the arrays' data. Give the byte at which each starts, and what to warn of."""
     arrays = [entry.data for entry in entries if isinstance(entry.data, DistArray)]
-    needed = sum(array.size * array.dtype.itemsize for array in arrays)
-    disk = shutil.disk_usage(os.path.dirname(new.path))
-    if disk.total and disk.free < needed:
-        message = f"{needed} bytes are needed, and {disk.free} are free"
-        raise OSError(errno.ENOSPC, message, new.path)
+    check_room(new.path, entries)
     if adding and new.copy_earlier():
         with open(new.partial, "rb") as copy:
             if not _hdf5.recognises(copy):
@@ -124,7 +120,7 @@ def _begin(
     else:
         with open(new.partial, "xb") as file:
             offsets = {"data": file.write(_npy.header(arrays[0].shape, arrays[0].dtype))}
-            file.truncate(offsets["data"] + needed)
+            file.truncate(offsets["data"] + arrays[0].nbytes)
     if suffix not in _OTHER_FORMATS:
         return offsets, []
     kind, fitting = ("plain HDF5", ".h5") if hdf5 else ("NumPy's .npy format", ".npy")
@@ -134,11 +130,19 @@ def _begin(
     ]
 
 
-def _write_arrays(
-    group: _runtime.Group, partial: str, entries: list[Entry], offsets: Mapping[str, int]
+def check_room(path: str, entries: list[Entry]) -> None:
+    needed = sum(entry.data.nbytes for entry in entries if isinstance(entry.data, DistArray))
+    disk = shutil.disk_usage(os.path.dirname(path))
+    if disk.total and disk.free < needed:
+        raise OSError(errno.ENOSPC, f"{needed} bytes are needed, and {disk.free} are free", path)
+
+
+def write_arrays(
+    group: _runtime.Group, call: str, partial: str, entries: list[Entry], offsets: Mapping[str, int]
 ) -> None:
+    """Fill the room that was made for the distributed arrays, and flush the file. Collective."""
     with contextlib.ExitStack() as stack:
-        with group.agreeing(_CALL):
+        with group.agreeing(call):
             os.stat(partial)  # Clearer than MPI's error, if a rank does not share the folder.
             file = stack.enter_context(contextlib.closing(_raw.Writer(partial)))
         for name, array, _ in entries:
@@ -146,9 +150,9 @@ def _write_arrays(
                 continue
             with _device.current(array.local):
                 for pieces in rounds(array):
-                    with group.agreeing(_CALL):
+                    with group.agreeing(call):
                         for box, block in pieces:
                             file.write(offsets[name], array.shape, box, block)
-        with group.agreeing(_CALL):
+        with group.agreeing(call):
             stack.close()
             flush(partial)

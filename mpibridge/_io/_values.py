@@ -122,10 +122,10 @@ def _sequence(name: str, value: Sequence[object], nested: bool) -> Entry:
         # It has to come back exactly, and one array would give all items the same type.
         types = set(map(type, value))
         uniform = len(types) <= 1 and types <= {str, bytes, *_NUMBERS}
-        array = _as_one_array(name, value) if uniform else None
+        array = as_one_array(name, value) if uniform else None
         ints_became_floats = array is not None and array.dtype.kind == "f" and int in types
         return Entry(name, None if ints_became_floats else array, kind)
-    array = _as_one_array(name, value)
+    array = as_one_array(name, value)
     if array is None:
         return Entry(name, None, kind)
     is_text = array.dtype.hasobject  # Without a mark, that loads as a list.
@@ -156,7 +156,7 @@ def _single(name: str, value: object, nested: bool) -> Entry:
     return Entry(name, array, kind)
 
 
-def _as_one_array(name: str, value: Sequence[object]) -> NDArray[np.generic] | None:
+def as_one_array(name: str, value: Sequence[object]) -> NDArray[np.generic] | None:
     """The array that holds a list's values unchanged, if there is one."""
     items = list(leaves(value, into_dicts=False))
     if any(isinstance(item, DistArray | Mapping) or _device.of(item) == "gpu" for item in items):

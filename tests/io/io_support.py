@@ -1,6 +1,8 @@
 """What the tests of files share."""
 
 import contextlib
+import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,10 @@ from mpibridge import _settings
 FIXTURES = Path(__file__).with_name("fixtures")
 both_formats = pytest.mark.parametrize("suffix", [".npy", ".h5"])
 few_ranks = pytest.mark.ranks(1, 2, 3)
+
+
+def library(name):
+    return pytest.importorskip(name, reason=f"NOT RUN with {name}: install the extra readers")
 
 
 def by_rank_0(action):
@@ -31,6 +37,20 @@ def edit(path, change, **options):
             change(file)
 
     by_rank_0(action)
+
+
+@contextlib.contextmanager
+def full_disk(size, rank):
+    """For one rank, writing past the byte `size` of any file fails."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    if world().rank == rank:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,6 @@
-import contextlib
 import errno
 import os
-import resource
 import shutil
-import signal
 
 import h5py
 import numpy as np
@@ -26,7 +23,7 @@ import mpibridge as mb
 from mpibridge import _boxes
 from mpibridge._io import _npy, _raw
 
-from .io_support import FIXTURES, both_formats, by_rank_0, few_ranks
+from .io_support import FIXTURES, both_formats, by_rank_0, few_ranks, full_disk
 
 
 def plain_load(path, name="data"):
@@ -156,20 +153,6 @@ def test_files_that_are_refused(folder):
         by_rank_0(lambda: (folder / "whole.npy.lnk").write_bytes(whole))
         with refused(kind, match):
             call()
-
-
-@contextlib.contextmanager
-def full_disk(size, rank):
-    """For one rank, writing past the byte `size` of any file fails."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    if world().rank == rank:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
 
 
 @few_ranks

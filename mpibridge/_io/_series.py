@@ -1,0 +1,342 @@
+"""Snapshots of fields over time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import _device, _runtime
+from .._array import DistArray
+from .._array._creation import check_lengths
+from .._layout import Layout
+from . import _attributes, _fields, _snapshot
+from ._fields import Dimension, Field, Lengths
+from ._hdf5 import h5py, open_to_read
+from ._hdf5_read import held
+from ._load import Path, communicator_for, layout_for, read_onto_device
+from ._replacing import Replacement
+from ._rounds import fill_in_rounds
+from ._save import check_room, write_arrays
+from ._series_folder import Folder, Snapshot, filename
+from ._snapshot import Header
+from ._values import Entry
+from ._versions import disputed
+
+if TYPE_CHECKING:
+    from h5py import File
+    from mpi4py.MPI import Intracomm
+
+
+class Series:
+    """Snapshots over time, in a folder that xarray and ParaView read too. Collective.
+
+    Each snapshot is one HDF5 file, and ``series.xdmf`` lists them. After a kill, the series is
+    whole up to its last snapshot. Opening the folder again goes on with it.
+
+    Parameters
+    ----------
+    folder : path-like
+        It is made if it is missing. Other files in it are left alone.
+    lengths : float or sequence of float, optional
+        The size of the box along x, y and z, which gives the points of `coordinates`. These are
+        a field's last axes, and any before them are its components. A series that has snapshots
+        keeps its lengths. A new one without them has the indices for coordinates.
+    comm : mpi4py.MPI.Intracomm, optional
+        That of the fields. The world by default.
+
+    Examples
+    --------
+    >>> series = mb.Series("run", lengths=(2.0, 1.0))
+    >>> for time in (0.0, 0.5, 1.0):
+    ...     series.append(time, {"u": mb.full(mb.slab((4, 3)), time)}, {"viscosity": 0.01})
+    >>> series.truncate(0.5)
+    >>> series.times, float(series.load(-1, "u").max())
+    ([0.0, 0.5], 0.5)
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        lengths: Sequence[float] | float | None = None,
+        comm: Intracomm | None = None,
+    ) -> None:
+        self._comm = _runtime.communicator(comm)
+        self._group = group = _runtime.group_of(self._comm)
+        self._folder: Folder | None = None
+        call = "mpibridge.Series"
+        with group.turn:
+            with group.agreeing(call) as notes:
+                h5py()
+                given, wanted = os.fsdecode(folder), _checked_lengths(lengths)
+                if not given:
+                    raise ValueError("folder is empty. Use '.' for the current one.")
+                self._path = os.path.realpath(given)
+                notes.update(folder=os.path.normpath(given), lengths=wanted)
+            found = None
+            with group.agreeing(call):
+                if group.rank == 0:
+                    self._folder = files = Folder(self._path)
+                    found = self._path, files.snapshots, _settled_lengths(given, files, wanted)
+                    files.repair_index()
+            self._snapshots: list[Snapshot]
+            self._lengths: Lengths
+            self._path, self._snapshots, self._lengths = group.allgather(found)[0]
+
+    def __repr__(self) -> str:
+        return f"<Series of {len(self._snapshots)} snapshots in {self._path!r}>"
+
+    @property
+    def times(self) -> list[float]:
+        """The times of the snapshots, which rise. What another job appends needs a new `Series`."""
+        return [snapshot.time for snapshot in self._snapshots]
+
+    def append(
+        self,
+        time: float,
+        fields: Mapping[str, DistArray],
+        attrs: Mapping[str, object] | None = None,
+    ) -> None:
+        """Add a snapshot. Collective.
+
+        When it returns, the snapshot is on disk. The earlier ones are never written to.
+
+        Parameters
+        ----------
+        time : float
+        fields : dict of DistArray
+            Booleans or numbers, of any shapes, layouts and devices. Halos are left out.
+        attrs : dict, optional
+            Strings, real numbers and flat lists of them, the same on every rank. They become the
+            attributes of the file.
+
+        Raises
+        ------
+        ValueError
+            Unless `time` is past the last one. To restart from an earlier time, `truncate` first.
+
+        Examples
+        --------
+        >>> velocity = mb.zeros(mb.slab((8, 6)).stacked(2))
+        >>> mb.Series("flow", lengths=(4, 3)).append(0.0, {"velocity": velocity}, {"step": 0})
+        """
+        group, call = self._group, "Series.append"
+        with group.turn, contextlib.ExitStack() as stack:
+            with group.agreeing(call) as notes:
+                time = self._next_time(time)
+                described, dimensions = _fields.describe(fields, self._lengths)
+                header, attributes = (
+                    Header(time, self._lengths, described),
+                    _attributes.encode(attrs),
+                )
+                entries = [self._stored(field, fields[field.name]) for field in described]
+                entries += self._coordinates(d for own in dimensions.values() for d in own)
+                notes.update(folder=self._path, time=time, fields=described)
+                notes["the layouts"] = [(u.layout, u.device) for u in fields.values()]
+                notes.update({f"the attribute {a.name!r}": a.fingerprint() for a in attributes})
+            begun = None
+            with group.agreeing(call):
+                if files := self._folder:
+                    files.check_unchanged()
+                    number = files.next_number
+                    new = stack.enter_context(
+                        contextlib.closing(Replacement(files.path_of(number)))
+                    )
+                    check_room(new.path, entries)
+                    offsets = _snapshot.create(new.partial, header, dimensions, attributes)
+                    begun = number, new.partial, offsets
+            number, partial, offsets = group.allgather(begun)[0]
+            write_arrays(group, call, partial, entries, offsets)
+            with group.agreeing(call):
+                if files:
+                    files.add(new, header)
+            self._snapshots.append(Snapshot(number, time))
+
+    def _next_time(self, time: float) -> float:
+        time = _checked_time(time)
+        if math.isinf(time):
+            raise ValueError(f"time is {time}, but must be finite.")
+        if self._snapshots and time <= (last := self._snapshots[-1].time):
+            raise ValueError(
+                f"time is {time}, but must be past that of the last snapshot, {last}. "
+                "To restart from an earlier time, call truncate first."
+            )
+        return time
+
+    def _stored(self, field: Field, u: DistArray) -> Entry:
+        if u.layout._group is not self._group:
+            raise ValueError(
+                f"the field {field.name!r} lies on another communicator than the series. "
+                "Open the series with comm= of the field's layout."
+            )
+        if u.dtype != field.carried_dtype:
+            u = DistArray._wrap(u.local.astype(field.carried_dtype), u.layout)
+        return Entry(field.dataset, _transposed(u, field))
+
+    def _coordinates(self, dimensions: Iterable[Dimension]) -> list[Entry]:
+        """They are distributed, because that of a 1-D field is as large as the field."""
+        entries = []
+        for dimension in dict.fromkeys(d for d in dimensions if d.on_grid):
+            name, size, _, length = dimension
+            layout = layout_for(name, (size,), None, self._comm)
+            indices = np.arange(*layout._box[0])
+            points = indices if length is None else indices * length / size
+            block = points.astype(_snapshot.coordinate_dtype(dimension), copy=False)
+            entries.append(Entry(name, DistArray._wrap(block, layout)))
+        return entries
+
+    def load(
+        self, index: int, name: str, layout: Layout | None = None, *, device: str | None = None
+    ) -> DistArray:
+        """Read a field of a snapshot, with the values, shape and dtype it had. Collective.
+
+        Parameters
+        ----------
+        index : int
+            The snapshot's place in `times`. A negative one counts from the end.
+        name : str
+        layout : Layout, optional
+            By default a slab on the axis x, stacked if the field has components.
+        device : {"cpu", "gpu", "auto"}, optional
+            By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
+
+        Returns
+        -------
+        DistArray
+
+        Examples
+        --------
+        >>> mb.Series("ones").append(0.0, {"u": mb.ones(mb.slab((4, 3)), "int16")})
+        >>> mb.Series("ones").load(-1, "u", mb.pencil((4, 3))).dtype
+        dtype('int16')
+        """
+        comm, call = communicator_for(layout, self._comm), "Series.load"
+        group = _runtime.group_of(comm)
+        with group.turn, contextlib.ExitStack() as stack:
+            with group.agreeing(call) as notes:
+                snapshot, device = self._snapshot(index), _device.resolve(device)
+                path = os.path.join(self._path, filename(snapshot.number))
+                file = stack.enter_context(open_to_read(path))
+                field, seen = _field_in(file, snapshot, name), held(file)
+                read = functools.partial(_snapshot.read, _snapshot.dataset_of(file, field), field)
+                x = len(field.shape) - len(field.grid) if field.grid else 0
+                layout = layout_for(repr(name), field.shape, layout, comm, x)._in_c_order
+                block = _device.namespace(device).empty(layout.local_shape, field.dtype)
+                notes.update(path=path, name=name, layout=layout, device=device)
+            if disputed(group, [seen]):
+                raise _replaced(path)
+            u = DistArray._wrap(block, layout)
+            fill_in_rounds(_transposed(u, field), functools.partial(read_onto_device, read), call)
+            with group.agreeing(call):
+                seen.check_unchanged()
+        return u
+
+    def _snapshot(self, index: int) -> Snapshot:
+        if isinstance(index, bool) or not isinstance(index, int | np.integer):
+            raise TypeError(
+                f"index must be an integer, not {index!r}. For a time, use times.index(time)."
+            )
+        count = len(self._snapshots)
+        if not -count <= index < count:
+            raise IndexError(f"index is {index}, but {self._path} has {count} snapshots.")
+        return self._snapshots[operator.index(index)]
+
+    def truncate(self, time: float) -> None:
+        """Delete the snapshots that are later than a time. Collective.
+
+        If it is killed, some of them remain, with no gap. Call it again then.
+
+        Parameters
+        ----------
+        time : float
+            A snapshot at exactly this time stays. Rounding counts, so take it from `times`.
+
+        Examples
+        --------
+        >>> series = mb.Series("restarted")
+        >>> series.append(1.0, {"u": mb.ones(mb.slab(4))})
+        >>> series.truncate(0.0)
+        >>> series.times
+        []
+        """
+        group, call = self._group, "Series.truncate"
+        with group.turn:
+            with group.agreeing(call) as notes:
+                time = _checked_time(time)
+                notes.update(folder=self._path, time=time)
+            failure = None
+            try:
+                if self._folder:
+                    self._folder.truncate(time)
+            except Exception as error:  # Some may be gone by now, and all ranks have to know.
+                failure = error
+            count = group.allgather(self._folder and len(self._folder.snapshots))[0]
+            del self._snapshots[count:]
+            with group.agreeing(call):
+                if failure:
+                    raise failure
+
+
+def _transposed(u: DistArray, field: Field) -> DistArray:
+    """A view with the axes in the order of the dataset. It takes no communication."""
+    shape = tuple(u.shape[axis] for axis in field.axes)
+    partition = u.layout._partition.renumber(shape, {old: i for i, old in enumerate(field.axes)})
+    return DistArray._wrap(u.local.transpose(field.axes), u.layout._in_c_order._with(partition))
+
+
+def _field_in(file: File, snapshot: Snapshot, name: str) -> Field:
+    header = _snapshot.read_header(file)
+    if header.time != snapshot.time:
+        raise _replaced(file.filename)
+    for field in header.fields:
+        if field.name == name:
+            return field
+    names = [field.name for field in header.fields]
+    raise ValueError(f"{file.filename} has no field {name!r}. Its fields are {names}.")
+
+
+def _replaced(path: str) -> ValueError:
+    return ValueError(f"{path} has changed since the series was opened. Open it again.")
+
+
+def _checked_time(time: object) -> float:
+    value = None if isinstance(time, DistArray) else _device.put(_device.admit(time), "cpu")
+    if value is None or value.ndim or value.dtype.kind not in "iuf":
+        raise TypeError(f"time must be a real number, not {time!r}.")
+    if math.isnan(value):
+        raise ValueError("time is nan, but must be a number.")
+    return float(value)
+
+
+def _checked_lengths(lengths: Sequence[float] | float | None) -> Lengths:
+    if lengths is None:
+        return None
+    values = _device.admit(lengths)
+    if not 1 <= values.size <= 3:
+        raise ValueError(f"lengths is {lengths}, but must be 1 to 3 numbers, for x, y and z.")
+    checked = check_lengths(values, values.size)
+    return checked if values.ndim else checked[0]
+
+
+def _settled_lengths(path: str, files: Folder, wanted: Lengths) -> Lengths:
+    """Those that the series has, if it has snapshots."""
+    stored = files.lengths
+    if not files.snapshots:
+        return wanted
+    if isinstance(stored, tuple) == isinstance(wanted, tuple) or stored is None or wanted is None:
+        agree = wanted in (None, stored)
+    else:
+        agree = bool(np.all(np.equal(stored, wanted)))
+    if not agree:
+        raise ValueError(
+            f"lengths is {wanted}, but the snapshots in {path} have {stored}. Omit it to go on "
+            "with them, or use another folder."
+        )
+    return wanted if isinstance(wanted, tuple) else stored
