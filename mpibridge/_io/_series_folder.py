@@ -109,7 +109,7 @@ class Folder:
         if was_cut or os.path.lexists(self.path_of(self.next_number)):
             raise self._overtaken()
         with contextlib.suppress(FileNotFoundError), open(self._index, "rb") as file:
-            if _xdmf.MARK not in file.read(512):
+            if (start := file.read(512)) and _xdmf.MARK not in start:
                 message = "mpibridge.Series did not write this index. Rename or remove it"
                 raise FileExistsError(errno.EEXIST, message, self._index)
 

@@ -192,6 +192,8 @@ def test_files_that_are_not_what_their_names_say(folder):
         with refused(FileExistsError, "did not write this index"):
             call()
     assert contents(folder)["series.xdmf"] == b"<Xdmf/>"
+    by_rank_0(lambda: (folder / "series.xdmf").write_text(""))
+    assert mb.Series(folder).times == indexed(folder) == [0]
     whole = (folder / "snapshot-000000.h5").read_bytes()
     for kind, match, content, change in [
         (OSError, "cut off", whole[:-9], None),
