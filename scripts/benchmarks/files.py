@@ -1,4 +1,4 @@
-"""Saving and loading a .npy file in this folder, beside gathering for NumPy's own functions."""
+"""Files in this folder: .npy beside gathering for NumPy's own functions, and a growing series."""
 
 import functools
 import os
@@ -61,10 +61,29 @@ def compare_splits(folder, comm, repeats):
         mb.print(f"  split on axis 0: {on_0 * 1e3:.2f} ms; on axis 1: {on_1 / on_0:.2f} times that")
 
 
+def compare_appends(folder, comm, repeats, n):
+    """The two appends take turns. Before each, its series is cut back, which is not timed."""
+    u = mb.random.uniform(mb.slab((n, n, n)), seed=0, device="cpu")
+
+    def way(number):
+        series = mb.Series(f"{folder}/series{n}-{number}", lengths=(1, 1, 1))
+        for time in range(1, number):
+            series.append(time, {"u": u})
+        return lambda: series.truncate(number - 1), lambda: series.append(number, {"u": u})
+
+    first, hundredth = medians({1: way(1), 100: way(100)}, comm, repeats).values()
+    mb.print(f"appending {u.shape} to a series on {comm.size} ranks")
+    mb.print(
+        f"  the first: {first * 1e3:.2f} ms; the hundredth: {hundredth / first:.2f} times that"
+    )
+
+
 def run(args):
     for n in args.sizes or [2**14]:
         u = mb.random.uniform(getattr(mb, args.layout)((n, n)), seed=0, device="cpu")
         with tempfile.TemporaryDirectory(dir=".") as own:
             compare(u, u.layout.comm.bcast(own), args.repeats)
     with tempfile.TemporaryDirectory(dir=".") as own:
-        compare_splits(u.layout.comm.bcast(own), u.layout.comm, args.repeats)
+        folder = u.layout.comm.bcast(own)
+        compare_splits(folder, u.layout.comm, args.repeats)
+        compare_appends(folder, u.layout.comm, args.repeats, min(n, 32))
