@@ -1,7 +1,7 @@
 """The docs' examples run. A word after the language of a code block says what it needs.
 
-``julia``: Julia. ``gpu``: CuPy. ``alone``: no launcher. ``test``: pytest. ``excerpt``: nothing,
-since its lines are from an example that is tested. A page's blocks run as one program.
+``julia`` and ``xarray``: those. ``gpu``: CuPy. ``alone``: no launcher. ``test``: pytest.
+``excerpt``: nothing, since its lines are from a tested example. A page's blocks run as one program.
 """
 
 import doctest
@@ -21,7 +21,7 @@ from mpibridge._launcher import _mpiexec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 KINDS = {"python", "pycon", "julia", "julia excerpt"}
-KINDS |= {f"python {need}" for need in ("julia", "gpu", "alone", "test")}
+KINDS |= {f"python {need}" for need in ("julia", "gpu", "xarray", "alone", "test")}
 
 
 def blocks_of(page):
@@ -69,6 +69,12 @@ def test_examples_run_and_print_what_they_say(page, ranks, way):
     env["MPIBRIDGE_DEVICE"] = None if way == "cpu" else "gpu"
     env["MPIBRIDGE_CHECK"] = "1" if ranks in (3, 4) else None
     check_prints(ranks, code_of(page, "python", "python gpu" if way != "cpu" else ""), env=env)
+
+
+@pages_with("python xarray")
+def test_examples_that_use_xarray(page):
+    pytest.importorskip("xarray", reason="NOT RUN: it needs the extra `readers`")
+    check_prints(0, code_of(page, "python", "python xarray"))
 
 
 @pages_with("python alone")

@@ -113,4 +113,4 @@ import sys, pytest
 def test_it():
     assert not {{"numpy", "mpibridge"}} & set(sys.modules)
 """)
-    assert "1 passed" in output_of(0, "-m", "pytest", "-p", "no:cacheprovider")
+    assert "1 passed" in output_of(0, "-m", "pytest", "-p", "no:cacheprovider", "-p", "no:zarr")
