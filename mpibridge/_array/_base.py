@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
 from . import _copies
-
-if TYPE_CHECKING:
-    from ._halo import Halo
+from ._halo import Halo
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -15,16 +15,14 @@ import contextlib
 import os
 import types
 import weakref
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _device, _runtime, _warnings
 from .._device import Array
 from . import _held
-
-if TYPE_CHECKING:
-    from ._selection import Selection
+from ._selection import Selection
 
 LOST_IN_AN_INDEX = (
     "this index of a split axis gave a copy, where NumPy gives a view. The copy was changed and "

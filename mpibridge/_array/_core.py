@@ -1,9 +1,9 @@
-"""`DistArray` itself: wrapping, copying and moving."""
+"""`DistArray` itself: wrapping, copying and moving. Its other methods come from its bases."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -15,8 +15,8 @@ from .._device import Array
 from .._layout import Layout, check_layout, check_rank
 from . import _copies
 from ._base import check_dtype, collective, on_its_gpu
-from ._dispatch import dispatch
-from ._halo import Halos
+from ._dispatch import FUNCTIONS, dispatch
+from ._halo_exchange import Halos
 from ._methods import Methods, refuse_the_rest
 from ._operators import Operators
 from ._reductions import Reductions
@@ -229,6 +229,48 @@ DistArray._result_class = DistArray
 refuse_the_rest(DistArray)
 
 
+class SparseMatrix(DistArray):
+    """A matrix with sparse blocks of SciPy's or CuPy's, which takes part only in products.
+
+    `DistArray` and `from_local` give one when they get such a block.
+    """
+
+    _block: Any = None
+
+    @classmethod
+    def _wrap(cls, block: Any, layout: Layout) -> SparseMatrix:
+        matrix = object.__new__(cls)
+        matrix._block, matrix._layout = block, layout
+        return matrix
+
+    @property
+    def _local(self) -> NoReturn:  # type: ignore[override,unused-ignore]
+        """Every operation that needs a dense block reads this, and so is refused."""
+        raise TypeError(
+            "a sparse DistArray supports only `@`, .T and .local. Use .local.toarray()."
+        )
+
+    @property  # type: ignore[misc,unused-ignore]
+    def local(self) -> Array:
+        """This rank's sparse block."""
+        return self._block
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._block.dtype  # type: ignore[no-any-return]
+
+    @property
+    def device(self) -> str:
+        """Where the block lies: ``"cpu"`` or ``"gpu"``."""
+        return _device.of(self._block.data) or "cpu"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc is np.matmul and method == "__call__":
+            return FUNCTIONS[np.matmul].function(*inputs, **options)
+        return self._local
+
+
 def on_one_rank(shape: _boxes.Shape, root: int, ranks: int) -> Partition:
     return Partition.slabs(shape, 0, [shape[0] * (rank == root) for rank in range(ranks)])
 
@@ -239,8 +281,6 @@ def _is_sparse(block: Any) -> bool:
 
 def wrap(block: Any, layout: Layout) -> DistArray:
     """Wrap a checked block, which may be sparse."""
-    from ._sparse import SparseMatrix  # It derives from DistArray.
-
     return (SparseMatrix if _is_sparse(block) else DistArray)._wrap(block, layout)
 
 

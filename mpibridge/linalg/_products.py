@@ -9,8 +9,8 @@ import numpy as np
 from .. import _boxes, _device, _exchange, _runtime
 from .._array import DistArray, check_array
 from .._array._combine import summing_dtype
+from .._array._core import SparseMatrix
 from .._array._dispatch import Topic, unsupported
-from .._array._sparse import SparseMatrix
 from .._boxes import Partition, even_edges
 from .._device import Array
 from . import _ring
