@@ -157,7 +157,12 @@ def scan(u: Base, name: str, axis: int, dtype: np.dtype[Any]) -> Array:
 
 
 def flatten(u: Base) -> Base:
-    """`u` as one axis, in C order."""
+    """`u` as one axis, in C order. Collective.
+
+    The result is split between whole rows of axis 0, or not at all if `u` is not split.
+    `_masks.assign` relies on that to move values back, and it is the layout of ``u.cumsum()``.
+    `_numpy.reshaping.flat` differs: it may cut inside rows, and never leaves copies on ranks.
+    """
     partition, group, block = u._layout._partition, u._layout._group, u._local
     if partition.axes == (0,):
         edges = tuple(edge * math.prod(u.shape[1:]) for edge in partition.edges[0])

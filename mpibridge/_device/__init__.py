@@ -26,7 +26,7 @@ from ._blocks import (
 )
 from ._by_value import argsort, merge, searchsorted, sort, write_at
 from ._copier import Copier, Copy
-from ._functions import angle, clip, clipping, first_extreme, looking_up, reduce, scan, where
+from ._functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
 from ._gate import admit, fetched, has_own_arithmetic, refuse_mask, warn_of_loss
 from ._memory import aligned, clear, overlap, same_elements, spanned, view
 from ._streams import (
@@ -62,6 +62,7 @@ __all__ = [
     "beside_the_stream",
     "byte_range",
     "call",
+    "call_on_block",
     "check_kernels_take",
     "checksum",
     "clear",
@@ -80,7 +81,6 @@ __all__ = [
     "gpus",
     "has_own_arithmetic",
     "here",
-    "looking_up",
     "mark",
     "merge",
     "mpi_can_share",

@@ -56,10 +56,13 @@ def angle(block: Array, deg: bool) -> Array:
     return radians * (180 / math.pi) if deg else radians
 
 
-def looking_up(
+def call_on_block(
     original: Callable[..., Array], others: list[Array], position: int, block: Array
 ) -> Array:
-    """Call a NumPy function with `others`, which are on the host, and a block at `position`."""
+    """Call a NumPy function with a block at `position` among `others`, which are on the host.
+
+    On a GPU it calls CuPy's function of that name, and casts the result to NumPy's dtype.
+    """
 
     def call_with(function: Callable[..., Array], tables: list[Array], values: Array) -> Array:
         return function(*tables[:position], values, *tables[position:])

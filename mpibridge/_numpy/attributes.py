@@ -14,11 +14,10 @@ from numpy.typing import DTypeLike
 from .._array import DistArray, check_array
 from .._array._base import check_dtype
 from .._array._creation import filled
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._device import Array
 from .placing import Operand
-
-_TABLE = Topic("Attributes and copies")
+from .topics import ATTRIBUTES
 
 
 def as_function(method: str) -> Callable[..., Array]:
@@ -39,36 +38,36 @@ def _like(name: str, a: DistArray, dtype: DTypeLike | None = None) -> DistArray:
 
 
 for _name in ("empty", "zeros", "ones"):
-    _TABLE.local(getattr(np, _name + "_like"))(functools.partial(_like, _name))
-_TABLE.local(np.copy)(as_function("copy"))
-_TABLE.collective(np.astype, agrees_itself=True)(as_function("astype"))
-_TABLE.local(np.shape)(lambda a: a.shape)
-_TABLE.local(np.ndim)(lambda a: a.ndim)
-_TABLE.local(np.real)(lambda val: val.real)
-_TABLE.local(np.imag)(lambda val: val.imag)
-_TABLE.local(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
-_TABLE.local(np.isrealobj)(lambda x: x.dtype.kind != "c")
+    ATTRIBUTES.local(getattr(np, _name + "_like"))(functools.partial(_like, _name))
+ATTRIBUTES.local(np.copy)(as_function("copy"))
+ATTRIBUTES.collective(np.astype, agrees_itself=True)(as_function("astype"))
+ATTRIBUTES.local(np.shape)(lambda a: a.shape)
+ATTRIBUTES.local(np.ndim)(lambda a: a.ndim)
+ATTRIBUTES.local(np.real)(lambda val: val.real)
+ATTRIBUTES.local(np.imag)(lambda val: val.imag)
+ATTRIBUTES.local(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+ATTRIBUTES.local(np.isrealobj)(lambda x: x.dtype.kind != "c")
 
 
-@_TABLE.local(np.result_type)
+@ATTRIBUTES.local(np.result_type)
 def result_type(*operands: DistArray | DTypeLike) -> np.dtype[np.generic]:
     return np.result_type(*(x.dtype if isinstance(x, DistArray) else x for x in operands))
 
 
-@_TABLE.local(np.size)
+@ATTRIBUTES.local(np.size)
 def size(a: DistArray, axis: int | Sequence[int] | None = None) -> int:
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
     return math.prod(a.shape[axis] for axis in axes)
 
 
-@_TABLE.local(np.full_like)
+@ATTRIBUTES.local(np.full_like)
 def full_like(a: DistArray, fill_value: Operand, dtype: DTypeLike | None = None) -> DistArray:
     result = _like("empty", a, dtype)
     result[...] = fill_value
     return result
 
 
-@_TABLE.local(np.ascontiguousarray)
+@ATTRIBUTES.local(np.ascontiguousarray)
 def ascontiguousarray(a: Operand, dtype: DTypeLike | None = None) -> DistArray:
     """NumPy asks us only if the call has ``like=`` a distributed array."""
     if not isinstance(a, DistArray):

@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import Topic
 from .._array._elementwise import align
 from .._boxes import Shape
 from .._device import Array
@@ -28,8 +27,7 @@ from .placing import (
     wrapped,
 )
 from .reshaping import reshape
-
-_TABLE = Topic("Axes")
+from .topics import AXES
 
 
 def _numbered(u: DistArray) -> Array:
@@ -37,27 +35,27 @@ def _numbered(u: DistArray) -> Array:
     return np.empty(range(u.ndim))
 
 
-@_TABLE.local(np.transpose)
+@AXES.local(np.transpose)
 def transpose(a: DistArray, axes: Axes | None = None) -> DistArray:
     return a.transpose(axes)
 
 
-@_TABLE.local(np.moveaxis)
+@AXES.local(np.moveaxis)
 def moveaxis(a: DistArray, source: Axes, destination: Axes) -> DistArray:
     return a.transpose(np.moveaxis(_numbered(a), source, destination).shape)
 
 
-@_TABLE.local(np.swapaxes)
+@AXES.local(np.swapaxes)
 def swapaxes(a: DistArray, axis1: int, axis2: int) -> DistArray:
     return a.transpose(np.swapaxes(_numbered(a), axis1, axis2).shape)
 
 
-@_TABLE.local(np.matrix_transpose, np.linalg.matrix_transpose)
+@AXES.local(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: DistArray) -> DistArray:
     return x.transpose(np.matrix_transpose(_numbered(x)).shape)
 
 
-@_TABLE.local(np.expand_dims)
+@AXES.local(np.expand_dims)
 def expand_dims(a: DistArray, axis: Axes) -> DistArray:
     shape = np.expand_dims(ghost(a), axis).shape
     added = normalize_axis_tuple(axis, len(shape))
@@ -84,10 +82,10 @@ def at_least(ndim: int, *arys: Operand) -> Array:
 
 
 for _ndim, _original in enumerate([np.atleast_1d, np.atleast_2d, np.atleast_3d], start=1):
-    _TABLE.local(_original)(functools.partial(at_least, _ndim))
+    AXES.local(_original)(functools.partial(at_least, _ndim))
 
 
-@_TABLE.collective(np.squeeze)
+@AXES.collective(np.squeeze)
 def squeeze(a: DistArray, axis: int | tuple[int, ...] | None = None) -> Array:
     return reshape(a, np.squeeze(ghost(a), axis).shape)
 
@@ -100,7 +98,7 @@ def _read_only(block: Array) -> Array:
     return block
 
 
-@_TABLE.like_indexing(np.broadcast_to)
+@AXES.like_indexing(np.broadcast_to)
 def broadcast_to(array: DistArray, shape: Axes, subok: bool = False) -> DistArray:
     new_shape: Shape = np.broadcast_to(ghost(array), shape).shape
     old, shift = partition_of(array), len(new_shape) - array.ndim
@@ -113,7 +111,7 @@ def broadcast_to(array: DistArray, shape: Axes, subok: bool = False) -> DistArra
         return DistArray._wrap(_read_only(block_on(array, layout, array.device)), layout)
 
 
-@_TABLE.local(np.broadcast_arrays)
+@AXES.local(np.broadcast_arrays)
 def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[DistArray, ...]:
     layout, parts = align([as_array(x) for x in args])
     xp, shape = first_distributed(*args).xp, layout.local_shape
@@ -135,4 +133,4 @@ def unstack(x: DistArray, *, axis: int = 0) -> tuple[Array, ...]:
 
 _unstack: Callable[..., object] | None = getattr(np, "unstack", None)  # NumPy has it from 2.1 on.
 if _unstack:
-    _TABLE.like_indexing(_unstack)(unstack)
+    AXES.like_indexing(_unstack)(unstack)

@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike
 
 from .. import _device
 from .._array import DistArray, _copies
-from .._array._dispatch import Topic, dispatch, unsupported
+from .._array._dispatch import dispatch, unsupported
 from .._array._elementwise import align, apply, check_target, compare_operands, note_reads
 from .._array._outputs import deliver
-from .._boxes import Partition
 from .._device import Array
 from .axes import broadcast_to, moveaxis
 from .placing import (
@@ -27,13 +26,21 @@ from .placing import (
     keeping_whole,
     partition_of,
     placed,
+    slabs,
 )
+from .topics import BLOCKWISE
 
-_TABLE = Topic("Blockwise")
+
+def _on_blocks(original: Callable[..., Array], *args: Array, position: int = 0) -> Array:
+    """Call `original` on each block of the argument at `position`. No other is distributed."""
+    others = [*args[:position], *args[position + 1 :]]
+    on_host = [_device.put(x, "cpu") if _device.of(x) else x for x in others]
+    on_block = functools.partial(_device.call_on_block, original, on_host, position)
+    return apply(on_block, args[position])
 
 
 def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0) -> Array:
-    """`original` on each block of the argument at `position`. All other arrays are plain tables."""
+    """`_on_blocks`, for a function whose other arrays are tables that every rank needs whole."""
     others = [*args[:position], *args[position + 1 :]]
     if any(isinstance(x, DistArray) for x in others):
         raise unsupported(
@@ -42,16 +49,15 @@ def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0
         )
     if original is not np.isin and any(np.ndim(x) > 1 for x in others):
         raise ValueError(f"the tables of numpy.{original.__name__} must have one axis.")
-    on_host = [_device.put(x, "cpu") if _device.of(x) else x for x in others]
-    return apply(functools.partial(_device.looking_up, original, on_host, position), args[position])
+    return _on_blocks(original, *args, position=position)
 
 
-@_TABLE.local(np.sinc)
+@BLOCKWISE.local(np.sinc)
 def sinc(x: DistArray) -> Array:
-    return _with_tables(np.sinc, x)
+    return _on_blocks(np.sinc, x)
 
 
-@_TABLE.local(np.interp)
+@BLOCKWISE.local(np.interp)
 def interp(
     x: DistArray,
     xp: ArrayLike,
@@ -63,12 +69,12 @@ def interp(
     return _with_tables(np.interp, x, xp, fp, left, right, period)
 
 
-@_TABLE.local(np.digitize)
+@BLOCKWISE.local(np.digitize)
 def digitize(x: DistArray, bins: ArrayLike, right: bool = False) -> Array:
     return _with_tables(np.digitize, x, bins, right)
 
 
-@_TABLE.local(np.searchsorted)
+@BLOCKWISE.local(np.searchsorted)
 def searchsorted(
     a: ArrayLike,
     v: DistArray,
@@ -78,7 +84,7 @@ def searchsorted(
     return _with_tables(np.searchsorted, a, v, side, sorter, position=1)
 
 
-@_TABLE.local(np.isin)
+@BLOCKWISE.local(np.isin)
 def isin(
     element: DistArray,
     test_elements: ArrayLike,
@@ -90,12 +96,12 @@ def isin(
     return _with_tables(np.isin, element, np.atleast_1d(test_elements), False, invert)
 
 
-@_TABLE.local(np.polyval)
+@BLOCKWISE.local(np.polyval)
 def polyval(p: ArrayLike, x: DistArray) -> Array:
     return _with_tables(np.polyval, p, x, position=1)
 
 
-@_TABLE.local(np.nan_to_num)
+@BLOCKWISE.local(np.nan_to_num)
 def nan_to_num(
     x: DistArray,
     copy: bool = True,
@@ -103,13 +109,13 @@ def nan_to_num(
     posinf: float | None = None,
     neginf: float | None = None,
 ) -> Array:
-    if any(np.iterable(value) for value in (nan, posinf, neginf)):
+    if any(isinstance(value, DistArray) or np.iterable(value) for value in (nan, posinf, neginf)):
         raise unsupported("numpy.nan_to_num with an array to fill in", "Use numpy.where.")
-    result = _with_tables(np.nan_to_num, x, True, nan, posinf, neginf)
+    result = _on_blocks(np.nan_to_num, x, True, nan, posinf, neginf)
     return deliver(result, None if copy else x)
 
 
-@_TABLE.local(np.where)
+@BLOCKWISE.local(np.where)
 def where(condition: Operand, *choices: Operand) -> Array:
     if not choices:
         return dispatch("numpy.where", np.nonzero, [condition], {})
@@ -118,7 +124,7 @@ def where(condition: Operand, *choices: Operand) -> Array:
     return apply(_device.where, condition, *choices)
 
 
-@_TABLE.local(np.select)
+@BLOCKWISE.local(np.select)
 def select(
     condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0
 ) -> Array:
@@ -139,7 +145,7 @@ def select(
     return apply(on_blocks, *operands)
 
 
-@_TABLE.local(np.angle)
+@BLOCKWISE.local(np.angle)
 def angle(z: DistArray, deg: bool = False) -> Array:
     return apply(lambda block: _device.angle(block, deg), z)
 
@@ -151,13 +157,13 @@ def _into(result: DistArray, out: DistArray | None) -> Array:
     return deliver(result, out)
 
 
-@_TABLE.local(np.round, np.around)
+@BLOCKWISE.local(np.round, np.around)
 def round_(a: DistArray, decimals: int = 0, out: DistArray | None = None) -> Array:
     rounded = apply(lambda block: a.xp.round(block, decimals), a)
     return _into(rounded.copy() if rounded._local is a._local else rounded, out)
 
 
-@_TABLE.local(np.clip)
+@BLOCKWISE.local(np.clip)
 def clip(
     a: Operand,
     a_min: Operand | None = None,
@@ -171,7 +177,7 @@ def clip(
     return _into(apply(_device.clip, a, *bounds), out)
 
 
-@_TABLE.local(np.isclose)
+@BLOCKWISE.local(np.isclose)
 def isclose(
     a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> Array:
@@ -179,7 +185,7 @@ def isclose(
     return apply(lambda *parts: xp.isclose(*parts, equal_nan), a, b, rtol, atol)
 
 
-@_TABLE.local(np.copyto)
+@BLOCKWISE.local(np.copyto)
 def copyto(
     dst: DistArray, src: Operand, casting: Casting = "same_kind", where: Operand = True
 ) -> None:
@@ -201,7 +207,7 @@ def copyto(
     _device.assign(dst._local, part, None if where is True else chosen.astype(bool, copy=False))
 
 
-@_TABLE.local(np.putmask)
+@BLOCKWISE.local(np.putmask)
 def putmask(a: DistArray, mask: Operand, values: Operand) -> None:
     if not isinstance(a, DistArray):
         raise unsupported("numpy.putmask into a plain array")
@@ -238,11 +244,11 @@ def _triangle(is_upper: bool, m: DistArray, k: int = 0) -> Array:
     return apply(lambda block: m.xp.where(is_kept, block, m.xp.zeros(1, m.dtype)), matrix)
 
 
-_TABLE.local(np.triu)(functools.partial(_triangle, True))
-_TABLE.local(np.tril)(functools.partial(_triangle, False))
+BLOCKWISE.local(np.triu)(functools.partial(_triangle, True))
+BLOCKWISE.local(np.tril)(functools.partial(_triangle, False))
 
 
-@_TABLE.like_indexing(np.cross)
+@BLOCKWISE.like_indexing(np.cross)
 def cross(
     a: Operand,
     b: Operand,
@@ -283,7 +289,7 @@ def _with_whole_vectors(fields: list[Array]) -> list[Array]:
         with first._agreeing("numpy.cross along a split axis") as notes:
             notes["the operands"] = [getattr(x, "layout", x.shape) for x in fields]
             shape = np.broadcast_shapes(*(x.shape for x in fields))
-        even = Partition.even(shape, (first._layout._group.size,), (len(shape) - 1,))
+        even = slabs(first, shape, len(shape) - 1)
         partition = keeping_whole(even, [len(shape) - 1]) or even.renumber(shape, {})
         layout = first._layout._with(partition)
         return [DistArray._wrap(block_on(x, layout, first.device), layout) for x in fields]

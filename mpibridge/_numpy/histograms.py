@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .. import _boxes, _device
 from .._array import DistArray
-from .._array._dispatch import Topic, distributed, unsupported
+from .._array._dispatch import distributed, unsupported
 from .._device import Array
 from .placing import (
     Operand,
@@ -22,8 +22,7 @@ from .placing import (
     split_only,
 )
 from .selection import summed
-
-_TABLE = Topic("Reductions")
+from .topics import REDUCTIONS
 
 TILE = {"cpu": 2**15, "gpu": 2**24}
 """So many values are put into their bins at a time."""
@@ -98,7 +97,7 @@ def _density(totals: Array, edges: Sequence[Array]) -> Array:
     return totals / _device.xp_of(totals).asarray(math.prod(widths)) / totals.sum()
 
 
-@_TABLE.collective(np.histogram)
+@REDUCTIONS.collective(np.histogram)
 def histogram(
     a: Operand,
     bins: int | ArrayLike = 10,
@@ -134,7 +133,7 @@ def _columns(sample: Operand | Sequence[Operand]) -> list[Array]:
     return list((split_only(points, [0]) if isinstance(points, DistArray) else points).T)
 
 
-@_TABLE.collective(np.histogramdd)
+@REDUCTIONS.collective(np.histogramdd)
 def histogramdd(
     sample: Operand | Sequence[Operand],
     bins: int | ArrayLike = 10,
@@ -157,7 +156,7 @@ def histogramdd(
     return _density(totals, edges) if density else totals, [_device.put(e, u.device) for e in edges]
 
 
-@_TABLE.collective(np.histogram2d)
+@REDUCTIONS.collective(np.histogram2d)
 def histogram2d(
     x: Operand,
     y: Operand,
@@ -174,7 +173,7 @@ def histogram2d(
     return totals, *edges
 
 
-@_TABLE.collective(np.bincount)
+@REDUCTIONS.collective(np.bincount)
 def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0) -> Array:
     rehearsed = np.bincount(specimen(x), weights if weights is None else specimen(weights))
     u, (block, *weight) = _blocks(x, *([] if weights is None else [weights]))

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _boxes, _device
 from .._array import DistArray
-from .._array._dispatch import Topic
 from .._array._elementwise import align
 from .._array._outputs import deliver
 from .._boxes import Partition
@@ -40,13 +39,12 @@ from .placing import (
     wrapped,
 )
 from .reshaping import flat, reshaped
-
-_TABLE = Topic("Moves")
+from .topics import MOVES
 
 Range = tuple[int, int]
 
 
-@_TABLE.collective(np.roll)
+@MOVES.collective(np.roll)
 def roll(a: DistArray, shift: ArrayLike, axis: Axes | None = None) -> DistArray:
     shift = _device.put(shift, "cpu")
     np.roll(specimen(a), shift, axis)
@@ -69,17 +67,17 @@ def _rolled_ranges(length: int, shift: int) -> list[tuple[Range, Range]]:
     return ranges if shift else ranges[:1]
 
 
-@_TABLE.like_indexing(np.flip)
+@MOVES.like_indexing(np.flip)
 def flip(m: DistArray, axis: Axes | None = None) -> Array:
     axes = normalize_axis_tuple(range(m.ndim) if axis is None else axis, m.ndim)
     return m[tuple(slice(None, None, -1 if a in axes else 1) for a in range(m.ndim))]
 
 
-_TABLE.like_indexing(np.flipud)(lambda m: flip(m, 0))
-_TABLE.like_indexing(np.fliplr)(lambda m: flip(m, 1))
+MOVES.like_indexing(np.flipud)(lambda m: flip(m, 0))
+MOVES.like_indexing(np.fliplr)(lambda m: flip(m, 1))
 
 
-@_TABLE.collective(np.concatenate)
+@MOVES.collective(np.concatenate)
 def concatenate(
     arrays: Sequence[Operand],
     axis: int | None = 0,
@@ -132,10 +130,10 @@ _STACKS: dict[Callable[..., object], tuple[Callable[[Operand], Array], int]] = {
 """What each does to an array first, and the axis that it joins them along."""
 
 for _original, _recipe in _STACKS.items():
-    _TABLE.collective(_original)(functools.partial(_joined, *_recipe))
+    MOVES.collective(_original)(functools.partial(_joined, *_recipe))
 
 
-@_TABLE.local(np.stack)
+@MOVES.local(np.stack)
 def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Array:
     arrays = list(arrays)
     shapes = [np.shape(array) for array in arrays]
@@ -151,12 +149,12 @@ def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None =
     return DistArray._wrap(xp.ascontiguousarray(block), layout._with(partition))
 
 
-@_TABLE.collective(np.append)
+@MOVES.collective(np.append)
 def append(arr: Operand, values: Operand, axis: int | None = None) -> Array:
     return concatenate([arr, values], axis)
 
 
-@_TABLE.collective(np.tile)
+@MOVES.collective(np.tile)
 def tile(A: DistArray, reps: Axes) -> DistArray:
     counts = np.atleast_1d(reps).tolist()
     np.tile(specimen(A), [min(count, 1) for count in counts])
@@ -168,7 +166,7 @@ def tile(A: DistArray, reps: Axes) -> DistArray:
     return pad(u, [(0, new - old) for old, new in zip(u.shape, shape, strict=True)], "wrap")
 
 
-@_TABLE.collective(np.repeat)
+@MOVES.collective(np.repeat)
 def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray:
     u, axis = (flat(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
     counts = as_array(repeats)

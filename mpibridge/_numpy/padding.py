@@ -11,12 +11,11 @@ from numpy.typing import ArrayLike
 
 from .. import _boxes
 from .._array import DistArray
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._device import Array
 from .axes import moveaxis
 from .placing import allocated, partition_of, resized, specimen, stretch, window
-
-_TABLE = Topic("Moves")
+from .topics import MOVES
 
 
 class Margin(NamedTuple):
@@ -117,7 +116,7 @@ def _pairs(values: ArrayLike | dict[int, ArrayLike], ndim: int) -> Array:
     return np.broadcast_to(values, (ndim, 2))
 
 
-@_TABLE.collective(np.pad)
+@MOVES.collective(np.pad)
 def pad(
     array: DistArray,
     pad_width: ArrayLike | dict[int, ArrayLike],

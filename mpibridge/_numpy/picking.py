@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device, _items
 from .._array import DistArray, _copies
-from .._array._dispatch import Topic, distributed
+from .._array._dispatch import distributed
 from .._array._indexing import plain_value
 from .._array._outputs import deliver
 from .._array._selection import has_arrays, reaches_across
@@ -35,8 +35,7 @@ from .placing import (
     wrapped,
 )
 from .reshaping import flat
-
-_TABLE = Topic("By value")
+from .topics import BY_VALUE
 
 BATCHES, SMALLEST_BATCH = 16, 2**16
 """To save memory, a rank sends its entries in so many batches, unless their order matters."""
@@ -111,7 +110,7 @@ def _batches(index_layout: Layout, count: int = BATCHES) -> list[slice]:
     return [slice(start, start + size) for start in range(0, most, size)]
 
 
-@_TABLE.collective(operator.getitem)
+@BY_VALUE.collective(operator.getitem)
 def read(u: DistArray, key: object) -> Array:
     index = read_index(key, u.shape)
     table, count = _sliced(u, index), len(index.axes)
@@ -201,12 +200,12 @@ def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | Non
         u[index.slices] = moveaxis(table, range(count), index.axes)
 
 
-@_TABLE.collective(operator.setitem)
+@BY_VALUE.collective(operator.setitem)
 def assign(u: DistArray, key: object, value: Operand) -> None:
     _write(None, u, key, value if isinstance(value, DistArray) else plain_value(value, u.dtype))
 
 
-@_TABLE.collective(np.ufunc.at)
+@BY_VALUE.collective(np.ufunc.at)
 def at(ufunc: np.ufunc, a: Array, indices: object, b: Operand | None = None) -> None:
     ufunc.at(np.ones(1, a.dtype), [], *([] if b is None else [specimen(b).ravel()[:0]]))
     value = None if b is None else as_array(b)
@@ -226,7 +225,7 @@ def _spread(plain: Array, like: DistArray) -> DistArray:
     return result
 
 
-@_TABLE.collective(np.take)
+@BY_VALUE.collective(np.take)
 def take(
     a: Operand,
     indices: Operand,
@@ -246,7 +245,7 @@ def take(
     return deliver(result.copy() if result.ndim and not index.ndim else result, out)
 
 
-@_TABLE.collective(np.flatnonzero)
+@BY_VALUE.collective(np.flatnonzero)
 def flatnonzero(a: DistArray) -> DistArray:
     line = flat(a)
     found = a.xp.flatnonzero(line._local) + line._layout._box[0][0]
@@ -255,7 +254,7 @@ def flatnonzero(a: DistArray) -> DistArray:
     return placed(wrapped(a, found, Partition.slabs(shape, 0, counts)), slabs(a, shape))
 
 
-@_TABLE.collective(np.nonzero)
+@BY_VALUE.collective(np.nonzero)
 def nonzero(a: DistArray) -> tuple[DistArray, ...]:
     rest: Array = flatnonzero(a)
     indices = []
@@ -265,6 +264,6 @@ def nonzero(a: DistArray) -> tuple[DistArray, ...]:
     return rest, *reversed(indices)
 
 
-@_TABLE.collective(np.argwhere)
+@BY_VALUE.collective(np.argwhere)
 def argwhere(a: DistArray) -> Array:
     return np.stack(nonzero(a), axis=1)

@@ -13,14 +13,13 @@ from numpy.typing import ArrayLike
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._array._outputs import deliver
 from .._boxes import Partition, Shape
 from .._device import Array
 from .placing import Axes, balanced_and_whole, partition_of, placed, specimen, split_only
 from .selection import summed, values_at
-
-_TABLE = Topic("Reductions")
+from .topics import REDUCTIONS
 
 
 def _continuous(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
@@ -184,6 +183,6 @@ def _quantile(
 
 _original: Callable[..., Array]
 for _original in (np.median, np.nanmedian):
-    _TABLE.collective(_original)(functools.partial(_median, _original))
+    REDUCTIONS.collective(_original)(functools.partial(_median, _original))
 for _original in (np.percentile, np.nanpercentile, np.quantile, np.nanquantile):
-    _TABLE.collective(_original)(functools.partial(_quantile, _original))
+    REDUCTIONS.collective(_original)(functools.partial(_quantile, _original))

@@ -13,21 +13,19 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray, check_array
-from .._array._dispatch import Topic
 from .._array._outputs import deliver
 from .._array._reducing import Axis
 from .._device import Array
 from .attributes import as_function
 from .blockwise import isclose
 from .placing import Operand, as_array, block_on, first_distributed
-
-_TABLE = Topic("Reductions")
+from .topics import REDUCTIONS
 
 _METHODS = "sum prod mean var std min max any all argmin argmax cumsum cumprod"
 for _name in _METHODS.split():
-    _TABLE.collective(getattr(np, _name), agrees_itself=True)(as_function(_name))
-_TABLE.collective(np.amin, agrees_itself=True)(as_function("min"))
-_TABLE.collective(np.amax, agrees_itself=True)(as_function("max"))
+    REDUCTIONS.collective(getattr(np, _name), agrees_itself=True)(as_function(_name))
+REDUCTIONS.collective(np.amin, agrees_itself=True)(as_function("min"))
+REDUCTIONS.collective(np.amax, agrees_itself=True)(as_function("max"))
 
 
 def _where_known(method: str, u: DistArray, options: dict[str, Array]) -> Array:
@@ -92,20 +90,20 @@ def _without_nans(method: str) -> Callable[..., Array]:
 
 
 for _name in _WITHOUT_NANS:
-    _TABLE.collective(getattr(np, "nan" + _name))(_without_nans(_name))
+    REDUCTIONS.collective(getattr(np, "nan" + _name))(_without_nans(_name))
 
 
-@_TABLE.collective(np.ptp)
+@REDUCTIONS.collective(np.ptp)
 def ptp(a: DistArray, axis: Axis = None, out: Array | None = None, keepdims: bool = False) -> Array:
     return deliver(np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims)), out)
 
 
-@_TABLE.collective(np.count_nonzero)
+@REDUCTIONS.collective(np.count_nonzero)
 def count_nonzero(a: DistArray, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
 
 
-@_TABLE.collective(np.array_equal)
+@REDUCTIONS.collective(np.array_equal)
 def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
     if as_array(a1).shape != as_array(a2).shape:
         return False
@@ -114,14 +112,14 @@ def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
     return bool(((x == y) | (x != x) & (y != y) if equal_nan else x == y).all())
 
 
-@_TABLE.collective(np.allclose, agrees_itself=True)
+@REDUCTIONS.collective(np.allclose, agrees_itself=True)
 def allclose(
     a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> bool:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-@_TABLE.collective(np.average, agrees_itself=True)
+@REDUCTIONS.collective(np.average, agrees_itself=True)
 def average(
     a: Array,
     axis: Axis = None,

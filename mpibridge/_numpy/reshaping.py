@@ -10,16 +10,15 @@ import numpy as np
 
 from .. import _boxes, _device
 from .._array import DistArray
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._boxes import Listed, Shape
 from .._device import Array
 from .._geometry.reshaping import Reshaping, fitting
 from .placing import allocated, ghost, move_into, partition_of, slabs, standing_for_view, wrapped
+from .topics import MOVES
 
-_TABLE = Topic("Moves")
 
-
-@_TABLE.collective(np.reshape)
+@MOVES.collective(np.reshape)
 def reshape(
     a: DistArray,
     shape: int | Sequence[int] | None = None,
@@ -38,7 +37,7 @@ def reshape(
     return _view_or_copy(a, shape, _numpy_gives_view(a, shape), copy)
 
 
-@_TABLE.collective(np.ravel)
+@MOVES.collective(np.ravel)
 def ravel(a: DistArray, order: str = "C") -> Array:
     np.ravel(0, order)  # type: ignore[call-overload]
     if order in ("A", "K"):

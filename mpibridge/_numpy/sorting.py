@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device, _items
 from .._array import DistArray
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._boxes import Partition
 from .._device import Array
 from .placing import (
@@ -29,8 +29,7 @@ from .placing import (
 )
 from .reshaping import flat, reshaped
 from .selection import counts_before
-
-_TABLE = Topic("By value")
+from .topics import BY_VALUE
 
 
 def _delivery(u: DistArray, ordered: Array, target: Partition) -> _items.Delivery:
@@ -94,7 +93,7 @@ def _along(u: DistArray, axis: int, dtype: np.dtype[np.generic], ways: _Ways) ->
     return placed(result, home)
 
 
-@_TABLE.collective(np.sort)
+@BY_VALUE.collective(np.sort)
 def sort(
     a: DistArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> DistArray:
@@ -105,7 +104,7 @@ def sort(
     return wrapped(a, _sorted_line(split_only(a, range(a.ndim)), line), line)
 
 
-@_TABLE.collective(np.argsort)
+@BY_VALUE.collective(np.argsort)
 def argsort(
     a: DistArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> DistArray:
@@ -116,7 +115,7 @@ def argsort(
     return wrapped(a, _order_of_line(flat(a), line), line)
 
 
-@_TABLE.collective(np.unique)
+@BY_VALUE.collective(np.unique)
 def unique(
     ar: DistArray,
     return_index: bool = False,

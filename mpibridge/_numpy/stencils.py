@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from .. import _boxes, _device
 from .._array import DistArray, _copies, check_array
 from .._array._base import check_dtype
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._boxes import Listed, Shape
 from .._device import Array
 from .._layout import integers
@@ -36,8 +36,7 @@ from .placing import (
     with_length,
     wrapped,
 )
-
-_TABLE = Topic("Moves")
+from .topics import MOVES, REDUCTIONS
 
 Depth = int | Sequence[int] | Mapping[int, int]
 
@@ -58,7 +57,7 @@ def _only_along(u: DistArray, axis: int, count: int) -> Shape:
     return with_length((0,) * u.ndim, axis, count)
 
 
-@_TABLE.collective(np.diff)
+@MOVES.collective(np.diff)
 def diff(
     a: Operand,
     n: int = 1,
@@ -79,7 +78,7 @@ def diff(
     return wrapped(u, u.xp.diff(block, n, axis), new)
 
 
-@_TABLE.collective(np.gradient)
+@MOVES.collective(np.gradient)
 def gradient(
     f: Operand,
     *varargs: Operand,
@@ -121,7 +120,7 @@ def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -
     return wrapped(f, f._layout._arrange(slope, f.xp.ascontiguousarray), partition_of(f))
 
 
-@Topic("Reductions").collective(np.trapezoid)
+@REDUCTIONS.collective(np.trapezoid)
 def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Array:
     values, axis_of_x = as_array(y), axis
     axis = normalize_axis_index(axis, values.ndim)

@@ -197,7 +197,7 @@ def fft2(
     engine: str | None = None,
 ) -> DistArray:
     """`fftn`, by default along the last two axes. Collective."""
-    return transform(FFTN.in_2d("fft2"), x, s, axes, norm, workers, out, engine)
+    return transform(FFTN.named("fft2"), x, s, axes, norm, workers, out, engine)
 
 
 def ifft2(
@@ -212,7 +212,7 @@ def ifft2(
     engine: str | None = None,
 ) -> DistArray:
     """`ifftn`, by default along the last two axes. Collective."""
-    return transform(IFFTN.in_2d("ifft2"), x, s, axes, norm, workers, out, engine)
+    return transform(IFFTN.named("ifft2"), x, s, axes, norm, workers, out, engine)
 
 
 def rfft2(
@@ -227,7 +227,7 @@ def rfft2(
     engine: str | None = None,
 ) -> DistArray:
     """`rfftn`, by default along the last two axes. Collective."""
-    return transform(RFFTN.in_2d("rfft2"), x, s, axes, norm, workers, out, engine)
+    return transform(RFFTN.named("rfft2"), x, s, axes, norm, workers, out, engine)
 
 
 def irfft2(
@@ -242,4 +242,4 @@ def irfft2(
     engine: str | None = None,
 ) -> DistArray:
     """`irfftn`, by default along the last two axes. Collective."""
-    return transform(IRFFTN.in_2d("irfft2"), x, s, axes, norm, workers, out, engine)
+    return transform(IRFFTN.named("irfft2"), x, s, axes, norm, workers, out, engine)

@@ -43,11 +43,12 @@ class Function(NamedTuple):
     takes_one_axis: bool = False
     """Whether it has the arguments `n` and `axis`, and not `s` and `axes`."""
 
+    def named(self, name: str) -> Function:
+        """The same transform, under the name that its error messages give."""
+        return self._replace(name=name)
+
     def in_1d(self, name: str) -> Function:
         return self._replace(name=name, takes_one_axis=True)
-
-    def in_2d(self, name: str) -> Function:
-        return self._replace(name=name)
 
 
 FFTN, IFFTN = Function("fftn", True), Function("ifftn", False)
@@ -143,17 +144,13 @@ def transform(
     with group.turn, _device.current(x._local):
         with x._agreeing(f"mpibridge.fft.{function.name}") as notes:
             shape, axes = _shape_and_axes(function, x.shape, s, axes)
-            dtype, norm, engine = (
-                precision(function, x.dtype),
-                check_norm(norm),
-                check_engine(engine),
-            )
+            dtype = precision(function, x.dtype)
+            norm, engine = check_norm(norm), check_engine(engine)
             workers = check_workers(workers, engine)
             if type not in (1, 2, 3, 4):
                 raise ValueError(f"type is {type!r}. Use 1, 2, 3 or 4.")
-            kinds = ("fft" if function.family == "fft" else f"{function.family}{int(type)}",) * len(
-                axes
-            )
+            kind = "fft" if function.family == "fft" else f"{function.family}{int(type)}"
+            kinds = (kind,) * len(axes)
             orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
             notes.update(s=shape, axes=axes, type=kinds, norm=(norm, orthogonal), engine=engine)
             notes["MPIBRIDGE_TRANSPORT"] = transport = _transport.setting()

@@ -82,7 +82,7 @@ def hfft2(
     engine: str | None = None,
 ) -> DistArray:
     """`hfftn`, by default along the last two axes. Collective."""
-    return transform(HFFTN.in_2d("hfft2"), x, s, axes, norm, workers, out, engine)
+    return transform(HFFTN.named("hfft2"), x, s, axes, norm, workers, out, engine)
 
 
 def ihfft2(
@@ -97,4 +97,4 @@ def ihfft2(
     engine: str | None = None,
 ) -> DistArray:
     """`ihfftn`, by default along the last two axes. Collective."""
-    return transform(IHFFTN.in_2d("ihfft2"), x, s, axes, norm, workers, out, engine)
+    return transform(IHFFTN.named("ihfft2"), x, s, axes, norm, workers, out, engine)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._boxes import Box, Shape
+from .._boxes import Shape
 from .._device import Array
 
 Inexact = np.dtype[np.inexact]
@@ -180,9 +180,6 @@ class AxisTransform(NamedTuple):
         if self.kind is Fourier.COMPLEX_TO_REAL:
             return real_dtype(dtype)
         return np.result_type(dtype, np.complex64) if self.is_real else dtype
-
-    def output_box(self, box: Box) -> Box:
-        return (*box[: self.axis], (0, self.output_length), *box[self.axis + 1 :])
 
 
 def spectral_shape(shape: Shape, halved: int | None) -> Shape:

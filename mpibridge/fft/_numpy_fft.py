@@ -17,8 +17,9 @@ from numpy.typing import ArrayLike
 
 from .._array import DistArray, check_array, check_out
 from .._array._base import check_together
-from .._array._dispatch import Topic, described
+from .._array._dispatch import described
 from .._boxes import Shape
+from .._numpy.topics import TRANSFORMS
 from .._warnings import users_line
 from ._arguments import check_norm
 from ._functions import (
@@ -34,8 +35,6 @@ from ._functions import (
     precision,
     transform,
 )
-
-_TABLE = Topic("Transforms")
 
 Lengths = Sequence[int | None]
 
@@ -201,8 +200,8 @@ for _form, _functions in (
     (_in_nd, {"fftn": FFTN, "ifftn": IFFTN, "rfftn": RFFTN, "irfftn": IRFFTN}),
 ):
     for _name, _function in _functions.items():
-        _enter = _TABLE.collective(getattr(np.fft, _name), agrees_itself=True)
-        _enter(_form(_function._replace(name=_name)))
+        _enter = TRANSFORMS.collective(getattr(np.fft, _name), agrees_itself=True)
+        _enter(_form(_function.named(_name)))
 
 
 def _rolled_by_half(x: DistArray, axes: Integers, sign: int) -> DistArray:
@@ -212,11 +211,11 @@ def _rolled_by_half(x: DistArray, axes: Integers, sign: int) -> DistArray:
     return cast(DistArray, np.roll(cast(ArrayLike, x), shifts, axes))
 
 
-@_TABLE.collective(np.fft.fftshift)
+@TRANSFORMS.collective(np.fft.fftshift)
 def fftshift(x: DistArray, axes: Integers = None) -> DistArray:
     return _rolled_by_half(x, axes, 1)
 
 
-@_TABLE.collective(np.fft.ifftshift)
+@TRANSFORMS.collective(np.fft.ifftshift)
 def ifftshift(x: DistArray, axes: Integers = None) -> DistArray:
     return _rolled_by_half(x, axes, -1)

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import Topic
 from .._device import Array
 from .._numpy.placing import (
     Operand,
@@ -20,13 +19,12 @@ from .._numpy.placing import (
     partition_of,
     slabs,
 )
+from .._numpy.topics import PRODUCTS
 from ._contraction import is_summary
 from ._dots import inner
 
-_TABLE = Topic("Products and matrices")
 
-
-@_TABLE.collective(np.cov)
+@PRODUCTS.collective(np.cov)
 def cov(
     m: Operand,
     y: Operand | None = None,

@@ -9,11 +9,10 @@ import numpy as np
 
 from .. import _device, _exchange
 from .._array import DistArray, _combine, check_array
-from .._array._dispatch import Topic, unsupported
-from .._boxes import Partition
+from .._array._dispatch import unsupported
 from .._device import Array
-
-_TABLE = Topic("Products and matrices")
+from .._numpy.placing import partition_of, slabs, wrapped
+from .._numpy.topics import PRODUCTS
 
 
 def _square(a: DistArray, k: int) -> tuple[Array, int]:
@@ -30,16 +29,16 @@ def _span(shape: tuple[int, ...], k: int) -> tuple[int, int]:
     return first, max(0, min(shape[0], shape[1] - k) - first)
 
 
-@_TABLE.collective(np.diag, agrees_itself=True)
+@PRODUCTS.collective(np.diag, agrees_itself=True)
 def diag(v: DistArray, k: int = 0) -> Any:
     with v._agreeing("numpy.diag") as notes:
         notes["k"] = k = operator.index(k)
         if v.ndim > 2:
             raise ValueError("Input must be 1- or 2-d.")
-    partition, group = v.layout._partition, v.layout._group
+    partition, group = partition_of(v), v.layout._group
     if v.ndim == 1:
         n = v.size + abs(k)
-        rows = v.layout._with(Partition.even((n, n), (group.size,), [0]))
+        rows = v.layout._with(slabs(v, (n, n)))
         matrix = DistArray._wrap(v.xp.zeros(rows.local_shape, v.dtype), rows)
         first = max(0, -k)
         wanted = rows._partition.collapse([1], keepdims=False).window(((first, first + v.size),))
@@ -55,11 +54,11 @@ def diag(v: DistArray, k: int = 0) -> Any:
     if 1 in partition.split:  # Of the ranks that share a row, one has its element.
         column = _combine.reduce(v, column, "sum", (1,), v.dtype)
     first, count = _span(v.shape, k)
-    whole = DistArray._wrap(column[:, 0], v.layout._with(partition.collapse([1], keepdims=False)))
+    whole = wrapped(v, column[:, 0], partition.collapse([1], keepdims=False))
     return whole[first : first + count]
 
 
-@_TABLE.collective(np.trace, agrees_itself=True)
+@PRODUCTS.collective(np.trace, agrees_itself=True)
 def trace(a: DistArray, offset: int = 0, *, dtype: Any = None) -> Any:
     if a.ndim != 2:
         raise (
@@ -70,7 +69,7 @@ def trace(a: DistArray, offset: int = 0, *, dtype: Any = None) -> Any:
     return _device.put(diag(a, offset).sum(dtype=dtype), "cpu")[()]
 
 
-@_TABLE.collective(np.fill_diagonal, agrees_itself=True)
+@PRODUCTS.collective(np.fill_diagonal, agrees_itself=True)
 def fill_diagonal(a: DistArray, val: Any) -> None:
     with check_array(a, "a")._agreeing("numpy.fill_diagonal") as notes:
         if a.ndim != 2:
@@ -91,8 +90,8 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
         notes["the values"] = getattr(val, "layout", val.shape)
     square, first = _square(a, 0)
     if isinstance(val, DistArray):
-        rows = a.layout._partition.collapse([1], keepdims=False).window(((0, val.size),))
-        mine = _exchange.moved(val.local, val.layout._partition, rows, a.layout._group)
+        rows = partition_of(a).collapse([1], keepdims=False).window(((0, val.size),))
+        mine = _exchange.moved(val.local, partition_of(val), rows, a.layout._group)
         values = mine[first - a.layout._box[0][0] :][: len(square)]
     else:  # As in NumPy, too few values are repeated.
         values = val[np.arange(first, first + len(square)) % max(val.size, 1)] if val.size else val

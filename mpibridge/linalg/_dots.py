@@ -12,17 +12,16 @@ from numpy.typing import DTypeLike
 from .. import _device
 from .._array import DistArray
 from .._array._base import check_dtype, check_together
-from .._array._dispatch import Topic, described, distributed
+from .._array._dispatch import described, distributed
 from .._array._elementwise import note_reads
 from .._array._outputs import deliver
 from .._boxes import Shape
 from .._device import Array
 from .._numpy.placing import Casting, Operand, as_array, first_distributed, specimen
 from .._numpy.reshaping import reshaped
+from .._numpy.topics import PRODUCTS
 from ._contraction import LETTERS, Contraction, Term, contract
 from ._products import matmul
-
-_TABLE = Topic("Products and matrices")
 
 
 def rehearse(
@@ -34,7 +33,7 @@ def rehearse(
     return check_dtype(np.asarray(function(*map(specimen, operands), **options)).dtype)
 
 
-@_TABLE.collective(np.dot)
+@PRODUCTS.collective(np.dot)
 def dot(a: Operand, b: Operand, out: Array | None = None) -> Array:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.dot, x, y, out=out)
@@ -44,7 +43,7 @@ def dot(a: Operand, b: Operand, out: Array | None = None) -> Array:
     return deliver(_summed_product("numpy.dot", x, y, of_x, of_y, dtype), out)
 
 
-@_TABLE.collective(np.inner)
+@PRODUCTS.collective(np.inner)
 def inner(a: Operand, b: Operand, /) -> Array:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.inner, x, y)
@@ -52,7 +51,7 @@ def inner(a: Operand, b: Operand, /) -> Array:
     return _summed_product("numpy.inner", x, y, of_x, of_y, dtype)
 
 
-@_TABLE.collective(np.outer)
+@PRODUCTS.collective(np.outer)
 def outer(a: Operand, b: Operand, out: Array | None = None) -> Array:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.outer, x, y)
@@ -60,7 +59,7 @@ def outer(a: Operand, b: Operand, out: Array | None = None) -> Array:
     return deliver(_summed_product("numpy.outer", x, y, (), (), dtype), out)
 
 
-@_TABLE.collective(np.tensordot)
+@PRODUCTS.collective(np.tensordot)
 def tensordot(a: Operand, b: Operand, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.tensordot, x, y, axes=axes)
@@ -115,7 +114,7 @@ def _as_matrix(x: Array, rows: Shape, columns: Shape) -> Array:
     return _in_shape(x.transpose(rows + columns), shape)
 
 
-@_TABLE.collective(np.vecdot, np.linalg.vecdot)
+@PRODUCTS.collective(np.vecdot, np.linalg.vecdot)
 def vecdot(
     x1: Operand,
     x2: Operand,
@@ -149,7 +148,7 @@ def vecdot(
     return deliver(contract("numpy.vecdot", terms, output, multiply, dtype), target, "unsafe")
 
 
-@_TABLE.collective(np.vdot, agrees_itself=True)
+@PRODUCTS.collective(np.vdot, agrees_itself=True)
 def vdot(a: Operand, b: Operand, /) -> Array:
     """A plain operand may differ between ranks, since each reads only its own part of it."""
     u = first_distributed(a, b)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._array._outputs import deliver
 from .._device import Array
 from .._numpy.placing import (
@@ -24,13 +24,12 @@ from .._numpy.placing import (
     standing_for_view,
     wrapped,
 )
+from .._numpy.topics import PRODUCTS
 from ._contraction import LETTERS, Term, contract, label_lengths
 from ._dots import rehearse
 
-_TABLE = Topic("Products and matrices")
 
-
-@_TABLE.collective(np.einsum)
+@PRODUCTS.collective(np.einsum)
 def einsum(
     *arguments: Array,
     out: Array | None = None,

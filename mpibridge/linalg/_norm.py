@@ -9,12 +9,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._boxes import Shape
 from .._device import Array
 from .._numpy.placing import specimen
-
-_TABLE = Topic("Products and matrices")
+from .._numpy.topics import PRODUCTS
 
 TOLERANCE = {4: 1e-5, 8: 1e-10}
 """The relative error at which the iteration stops, by the bytes of a real number."""
@@ -22,7 +21,7 @@ TOLERANCE = {4: 1e-5, 8: 1e-10}
 MOST_STEPS = 3000
 
 
-@_TABLE.collective(np.linalg.norm, agrees_itself=True)
+@PRODUCTS.collective(np.linalg.norm, agrees_itself=True)
 def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     with x._agreeing("numpy.linalg.norm") as notes:
         axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
@@ -46,14 +45,14 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
     return result if result.ndim else _device.put(result, "cpu")[()]  # The sums may be plain.
 
 
-@_TABLE.collective(np.linalg.matrix_norm, agrees_itself=True)
+@PRODUCTS.collective(np.linalg.matrix_norm, agrees_itself=True)
 def matrix_norm(
     x: DistArray, /, *, keepdims: bool = False, ord: float | str | None = "fro"
 ) -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 
 
-@_TABLE.collective(np.linalg.vector_norm)
+@PRODUCTS.collective(np.linalg.vector_norm)
 def vector_norm(
     x: DistArray, /, *, axis: int | Shape | None = None, keepdims: bool = False, ord: float = 2
 ) -> Array:

@@ -10,13 +10,13 @@ from .. import _boxes, _device, _exchange, _runtime
 from .._array import DistArray, check_array
 from .._array._combine import summing_dtype
 from .._array._core import SparseMatrix
-from .._array._dispatch import Topic, unsupported
+from .._array._dispatch import unsupported
 from .._boxes import Partition, even_edges
 from .._device import Array
+from .._numpy.placing import first_distributed, partition_of, slabs, wrapped
+from .._numpy.topics import PRODUCTS
 from . import _ring
 from ._ring import Matrix
-
-_TABLE = Topic("Products and matrices")
 
 _TILE = 2**16
 """Differences that are held at a time for distances."""
@@ -45,10 +45,10 @@ def _matrix(x: Any, vector_as_row: bool = False) -> Matrix:
     """An operand as a matrix that is split along one axis at most. Collective."""
     axis, edges, block = None, (), x
     if isinstance(x, DistArray):
-        partition, group, block = x.layout._partition, x.layout._group, x.local
+        partition, group, block = partition_of(x), x.layout._group, x.local
         if partition.split and len(partition.grid) > 1:
-            partition = Partition.even(x.shape, (group.size,), [min(partition.split)])
-            block = _exchange.moved(x._local, x.layout._partition, partition, group)
+            partition = slabs(x, x.shape, min(partition.split))
+            block = _exchange.moved(x._local, partition_of(x), partition, group)
         if partition.split:
             axis, edges = partition.axes[0], partition.edges[0]  # type: ignore[assignment]
     if x.ndim == 2:
@@ -105,10 +105,10 @@ def _product(a: Matrix, b: Matrix, dtype: np.dtype[Any], xp: Any, group: _runtim
     return result.split(axis, edges, group)
 
 
-@_TABLE.collective(np.matmul, agrees_itself=True)
+@PRODUCTS.collective(np.matmul, agrees_itself=True)
 def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
-    first = next(x for x in (a, b, out) if isinstance(x, DistArray))
+    first = first_distributed(a, b, out)
     group, xp = first.layout._group, first.xp
     block = first._block
     with group.turn, _device.current(block.data if isinstance(first, SparseMatrix) else block):
@@ -213,6 +213,4 @@ def pairwise_distances(x: DistArray, y: DistArray | Any = None) -> DistArray:
                 differences = abs(points[i, :, None] - others[:, j])
                 part[i, j] = xp.sqrt((differences * differences).sum(axis=1))
     shape = (x.shape[0], y.shape[0])
-    return DistArray._wrap(
-        out, x.layout._with(Partition(shape, (group.size,), (0,), (ours.edges,)))
-    )
+    return wrapped(x, out, Partition(shape, (group.size,), (0,), (ours.edges,)))

@@ -14,10 +14,9 @@ from .._array._base import check_together
 from .._array._creation import check_lengths, filled
 from .._array._dispatch import described, distributed
 from .._array._halo import Halo
-from .._boxes import Partition
 from .._device import Array
 from .._layout import Layout
-from .._numpy.placing import as_array, partition_of, split_only
+from .._numpy.placing import as_array, partition_of, slabs, split_only
 from . import _kernels
 from ._kernels import Task
 
@@ -79,7 +78,7 @@ class Swarm:
     ) -> None:
         self._name, self._order, self._device = name, order, positions.device
         if None in layout._partition.axes:  # Ranks hold copies, and a cell needs one owner.
-            layout = layout._with(Partition.even(layout.shape, (layout._group.size,), (0,)))
+            layout = layout._with(slabs(positions, layout.shape))
         self._layout, self._width = layout._in_c_order, _kernels.halo_width(order)
         self._cells = _kernels.Cells.of(layout, box, self._width, self._device)
         positions = split_only(positions, [1])

@@ -15,7 +15,7 @@ from .._array._dispatch import described
 from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout
-from .._numpy.placing import window
+from .._numpy.placing import partition_of, slabs, window
 from ..fft._arguments import check_axes
 from ..fft._functions import Function, Integers, precision
 
@@ -68,8 +68,7 @@ def convolve(
             dtype = np.dtype(float) if is_empty else _result_dtype(a.dtype, b.dtype, axes)
             notes.update(in1=described(a), in2=described(b), mode=str(mode), axes=axes)
         if is_empty:  # SciPy's answer has this shape, whatever the operands' are.
-            nothing = Partition.even((0,), (given._group.size,), (0,))
-            return filled("empty", given._with(nothing), dtype, like.device, None)
+            return filled("empty", given._with(slabs(like, (0,))), dtype, like.device, None)
 
         wanted, shape = _window_and_period(a.shape, b.shape, axes, mode)
         # A transform along one axis alone would move a split off that axis, and then back.
@@ -155,7 +154,7 @@ def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: str) 
     broadcast = [axis for axis, n in enumerate(x.shape) if n == 1 < work.shape[axis]]
     layout = work._with(work._partition.collapse(broadcast, keepdims=True))
     if isinstance(x, DistArray):
-        block = _exchange.moved(x._local, x.layout._partition, layout._partition, layout._group)
+        block = _exchange.moved(x._local, partition_of(x), layout._partition, layout._group)
         return DistArray._wrap(block.astype(dtype, copy=False), layout)
     padded, part = filled("zeros", layout, dtype, device, None), x[layout.slices]
     padded._local[_boxes.slices(_boxes.whole(part.shape))] = _device.put(part.astype(dtype), device)
@@ -191,5 +190,5 @@ def _product(ah: DistArray, bh: DistArray) -> DistArray:
 
 def _squeezed(u: DistArray, kept: Sequence[int]) -> DistArray:
     dropped = [axis for axis in range(u.ndim) if axis not in kept]
-    layout = u.layout._with(u.layout._partition.collapse(dropped, keepdims=False))
+    layout = u.layout._with(partition_of(u).collapse(dropped, keepdims=False))
     return DistArray._wrap(u._local.reshape(layout.local_shape), layout)

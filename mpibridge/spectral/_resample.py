@@ -10,6 +10,7 @@ from .. import _device, fft
 from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
 from .._layout import integers
+from .._numpy.placing import resized
 from ..fft._composite.dealiased import copy_modes
 from ..fft._planner.bands import up_to
 
@@ -58,7 +59,7 @@ def _resampled(u: DistArray, shape: Shape) -> DistArray:
             continue
         uh = (fft.rfftn if real else fft.fftn)(u, axes=axis, norm="forward")
         lengths = (*u.shape[:axis], new // 2 + 1 if real else new, *u.shape[axis + 1 :])
-        layout = uh.layout._with(uh.layout._partition.resplit(lengths, uh.layout._partition.axes))
+        layout = uh.layout._with(resized(uh, lengths))
         least = min(old, new)
         with _device.current(u.local):
             vh = DistArray._wrap(u.xp.empty(layout.local_shape, uh.dtype), layout)

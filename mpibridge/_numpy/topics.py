@@ -1,0 +1,12 @@
+"""The headings under which the docs list NumPy's functions, each with its decorators."""
+
+from .._array._dispatch import Topic
+
+ATTRIBUTES = Topic("Attributes and copies")
+AXES = Topic("Axes")
+BLOCKWISE = Topic("Blockwise")
+BY_VALUE = Topic("By value")
+MOVES = Topic("Moves")
+PRODUCTS = Topic("Products and matrices")
+REDUCTIONS = Topic("Reductions")
+TRANSFORMS = Topic("Transforms")
