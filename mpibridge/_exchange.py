@@ -45,7 +45,7 @@ class Transfer:
     ) -> None:
         self._group = group
         self._on_gpu = any(_device.of(buffer) == "gpu" for _, buffer in (*sends, *receives))
-        self._is_put_off = self._on_gpu and not eager
+        self._is_deferred = self._on_gpu and not eager
         self._is_direct = direct = not self._on_gpu or group.direct
         limit = MESSAGE_BYTES if direct else min(MESSAGE_BYTES, STAGED_BYTES)
 
@@ -73,12 +73,12 @@ class Transfer:
         if self._on_gpu:
             self._group.direct  # noqa: B018  It raises if the setting has changed.
             self._ready = _device.mark()
-        if not self._is_put_off:
+        if not self._is_deferred:
             self._begin()
         return self
 
     def finish(self) -> None:
-        if self._is_put_off:
+        if self._is_deferred:
             self._begin()
         if self._staging:
             self._staging.finish()
@@ -94,7 +94,7 @@ class Transfer:
             return
         parts = self._outgoing, self._incoming
         # A direct peer's parts are large, and it posts them all at once.
-        may_queue = self._is_put_off and not self._is_direct
+        may_queue = self._is_deferred and not self._is_direct
         buffers = _staging.BUFFERS if may_queue else max(map(len, parts))
         self._staging = _staging.Exchange(self._group.comm, *parts, self._ready, buffers)
 

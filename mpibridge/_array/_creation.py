@@ -51,7 +51,7 @@ def _allocate(
         dtype, device = check_dtype(dtype), _device.resolve(device)
         margin = Halo.checked(halo, periodic, len(layout.shape))
         notes.update(layout=layout, dtype=dtype, device=device, halo=margin[:2])
-        notes["MPIBRIDGE_TRANSPORT"] = margin.is_meant and margin.transport
+        notes["MPIBRIDGE_TRANSPORT"] = margin.was_requested and margin.transport
         return filled(name, layout, dtype, device, margin)
 
 

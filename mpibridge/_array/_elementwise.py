@@ -72,13 +72,15 @@ def _merge(a: Partition, b: Partition) -> Partition | None:
     return merged if len(merged.split) == len(axes) - axes.count(None) else None
 
 
-def common_layout(spread: Sequence[Base], plain: tuple[Shape, ...]) -> Layout:
+def common_layout(dist_arrays: Sequence[Base], plain: tuple[Shape, ...]) -> Layout:
     """The layout of an elementwise result of distributed arrays, and plain ones of these shapes."""
-    check_together(spread)
-    layout = spread[0]._layout
-    if plain or not all(other._layout._is(layout) for other in spread):
-        layout = layout._with(broadcast(tuple(x._layout._partition for x in spread), plain))
-    for other in spread:  # Only on the layout that Julia has given is a result of use to its plans.
+    check_together(dist_arrays)
+    layout = dist_arrays[0]._layout
+    if plain or not all(other._layout._is(layout) for other in dist_arrays):
+        layout = layout._with(broadcast(tuple(x._layout._partition for x in dist_arrays), plain))
+    for (
+        other
+    ) in dist_arrays:  # Only on the layout that Julia has given is a result of use to its plans.
         if other._layout._order and not layout._order and other._layout._is_like(layout):
             layout = other._layout
     return layout
@@ -86,10 +88,12 @@ def common_layout(spread: Sequence[Base], plain: tuple[Shape, ...]) -> Layout:
 
 def align(operands: Sequence[Any]) -> tuple[Layout, list[Any]]:
     """The layout of an elementwise result, and this rank's part of each operand."""
-    spread = [operand for operand in operands if isinstance(operand, Base)]
+    dist_arrays = [operand for operand in operands if isinstance(operand, Base)]
     operands = [x if isinstance(x, _KNOWN) else _plain(x) for x in operands]
-    layout = common_layout(spread, tuple(x.shape for x in operands if not isinstance(x, _KNOWN)))
-    device = spread[0].device
+    layout = common_layout(
+        dist_arrays, tuple(x.shape for x in operands if not isinstance(x, _KNOWN))
+    )
+    device = dist_arrays[0].device
     return layout, [part_on(operand, layout, device) for operand in operands]
 
 

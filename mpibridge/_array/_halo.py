@@ -15,7 +15,7 @@ from .._layout import integers
 class Halo(NamedTuple):
     widths: Shape
     periodic: tuple[bool, ...]
-    is_meant: bool
+    was_requested: bool
     """Whether it has any width, or the user has written out a width for each axis."""
     transport: str
     """The setting when the array was made. Ranks compare it then, and not in every exchange."""
@@ -30,9 +30,12 @@ class Halo(NamedTuple):
             raise TypeError(f"periodic must be made of True and False, but is {periodic!r}.")
         if flags.shape not in ((), (ndim,)):
             raise ValueError(f"periodic is {periodic}. Give one value or {ndim}.")
-        is_meant = bool(any(widths) or np.iterable(halo))
+        was_requested = bool(any(widths) or np.iterable(halo))
         return cls(
-            widths, tuple(map(bool, np.broadcast_to(flags, ndim))), is_meant, _transport.setting()
+            widths,
+            tuple(map(bool, np.broadcast_to(flags, ndim))),
+            was_requested,
+            _transport.setting(),
         )
 
     def around(self, shape: Shape) -> Shape:

@@ -120,7 +120,7 @@ class Halos(Base):
         if self._layout._group.checks:
             with self._agreeing(call) as notes:
                 notes["the halo"] = self.halo, self.periodic
-        if self._halo is not None and self._halo.is_meant:
+        if self._halo is not None and self._halo.was_requested:
             return self._halo
         warn(
             f"{call} does nothing, because this array has no halo. The result of an operator has "

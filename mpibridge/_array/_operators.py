@@ -80,8 +80,8 @@ def _compute(ufunc: np.ufunc, operands: tuple[Any, ...], references: list[int]) 
 
 
 def _can_hold(temporary: Operators, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
-    spread = [x for x in operands if isinstance(x, Operators)]
-    layout = common_layout(spread, tuple(x.shape for x in operands if _device.of(x)))
+    dist_arrays = [x for x in operands if isinstance(x, Operators)]
+    layout = common_layout(dist_arrays, tuple(x.shape for x in operands if _device.of(x)))
     dtype = ufunc.resolve_dtypes((*map(_device.dtype_of, operands), None))[-1]
     ours = temporary._layout
     return dtype == temporary.dtype and layout._is(ours) and layout._order == ours._order

@@ -56,7 +56,7 @@ class Reduction:
                 layout, (_, mask) = align([u, call.where])
                 check_target(u, layout)
                 self._mask = u.xp.broadcast_to(u.xp.asarray(mask), u._local.shape)
-            self._kind = self._rehearsed_dtype()
+            self._result_dtype = self._rehearsed_dtype()
             self._axes = normalize_axis_tuple(
                 range(u.ndim) if call.axis is None else call.axis, u.ndim
             )
@@ -65,12 +65,12 @@ class Reduction:
                 raise ValueError(f"cannot take the {call.name} of no elements: shape is {u.shape}.")
             if call.exact and u.dtype.char in "gG":
                 raise TypeError(f"an exact sum takes float64 at the most, not {u.dtype}.")
-            notes.update(axis=self._axes, keepdims=bool(call.keepdims), dtype=self._kind)
+            notes.update(axis=self._axes, keepdims=bool(call.keepdims), dtype=self._result_dtype)
             notes.update(ddof=float(call.ddof), exact=call.exact, out=described(call.out, False))
             notes.update(initial=described(call.initial), where=described(call.where))
         _copies.note_read(u._local)
         # Only with no mask and no axis left is a mean one number, which can stay on the host.
-        self._fetch = not call.keepdims and self._mask is None
+        self._ends_on_host = not call.keepdims and self._mask is None
 
     def _rehearsed_dtype(self) -> np.dtype[np.generic]:
         """On one element NumPy judges the arguments alike on all ranks, empty ones included."""
@@ -92,42 +92,44 @@ class Reduction:
         u, axes, name = self._u, self._axes, self._call.name
         if name.startswith("cum"):
             source = u if len(axes) == 1 else _combine.flatten(u)
-            return source._wrap(_combine.scan(source, name, axes[0], self._kind), source._layout)
+            return source._wrap(
+                _combine.scan(source, name, axes[0], self._result_dtype), source._layout
+            )
         if name.startswith("arg"):
             block = _combine.locate(u, name[3:], axes[0] if len(axes) < u.ndim else None)
         elif name == "mean":
-            block = self._mean(self._count()).astype(self._kind, copy=False)
+            block = self._mean(self._count()).astype(self._result_dtype, copy=False)
         elif name in ("var", "std"):
-            block = self._spread().astype(self._kind, copy=False)
+            block = self._variance_or_std().astype(self._result_dtype, copy=False)
         else:
-            block = self._folded()
+            block = self._plain_reduction()
         partition = u._layout._partition.collapse(axes, self._call.keepdims)
         if self._call.keepdims:
             return u._result(_device.put(block, u.device), partition)
         return u._result(block.squeeze(axes), partition)
 
     def _across(self, block: Array, name: str, dtype: Dtype) -> Array:
-        return _combine.reduce(self._u, block, name, self._axes, dtype, fetch=self._fetch)
+        return _combine.reduce(self._u, block, name, self._axes, dtype, fetch=self._ends_on_host)
 
     def _masked(self, block: Array, neutral: complex | None) -> Array:
         if self._mask is None:
             return block
         return self._u.xp.where(self._mask, block, np.array(neutral).astype(block.dtype)[()])
 
-    def _folded(self) -> Array:
+    def _plain_reduction(self) -> Array:
         """A sum, a product, an extreme, ``any`` or ``all``."""
         u, name, initial = self._u, self._call.name, self._call.initial
         block = self._masked(u._local, _NEUTRAL.get(name, initial))
         if self._call.exact:
-            result = exact_sum(u, block, self._axes).astype(self._kind)
+            result = exact_sum(u, block, self._axes).astype(self._result_dtype)
         elif self._length or name in _NEUTRAL:
             result = self._across(block, name, self._dtype)
         else:
             shape = [1 if axis in self._axes else n for axis, n in enumerate(block.shape)]
-            return u.xp.full(shape, np.array(initial).astype(self._kind)[()])
+            return u.xp.full(shape, np.array(initial).astype(self._result_dtype)[()])
         if initial is None:
             return result
-        operands = [result, np.array(initial).astype(self._kind)[()]]
+        operands = [result, np.array(initial).astype(self._result_dtype)[()]]
         return _device.call(_UFUNCS[name], _device.of(result) or "cpu", operands, {})
 
     def _count(self) -> Array:
@@ -144,7 +146,7 @@ class Reduction:
         total = self._across(self._masked(self._u._local, 0), "sum", dtype)
         return (total / count).astype(total.dtype, copy=False)
 
-    def _spread(self) -> Array:
+    def _variance_or_std(self) -> Array:
         """Two passes: the mean of the squares less the squared mean would cancel."""
         u, count = self._u, self._count()
         mean = self._mean(count)

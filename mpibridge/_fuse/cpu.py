@@ -15,7 +15,7 @@ from . import graph, source, stepwise
 from .compiling import compiled
 from .graph import Formula, Operation, Step
 from .source import Loop, Row
-from .tables import EXPONENTIALS, may_be_refused
+from .tables import TRANSCENDENTALS, may_raise
 
 MOST_SMALL_POINTS = 2**15
 """Up to this size a block's temporaries stay in the cache, and compiling would gain little."""
@@ -26,7 +26,7 @@ PASSES_PER_CALL = {"f": 16, "d": 12}
 """Where NumPy has vector code for a function such as ``exp``, numba calls the C library for each
 point. By the dtype, that loses as much time as so many of NumPy's simple passes take."""
 
-_LIBRARY_CALLS = frozenset({*EXPONENTIALS, "power", "float_power", "arctan2"})
+_LIBRARY_CALLS = frozenset({*TRANSCENDENTALS, "power", "float_power", "arctan2"})
 
 
 def run(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array], points: int) -> None:
@@ -35,7 +35,7 @@ def run(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array], points
         stepwise.run(formula, inputs, outs)
         return
     formula, inputs = _with_small_steps_done(formula, inputs, outs[0].size)
-    if _pays(formula) and not may_be_refused(formula, inputs) and _run_loop(formula, inputs, outs):
+    if _pays(formula) and not may_raise(formula, inputs) and _run_loop(formula, inputs, outs):
         return
     _run_in_tiles(formula, inputs, outs)
 

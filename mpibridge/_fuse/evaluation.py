@@ -102,11 +102,11 @@ def evaluate(results: Sequence[Result]) -> None:
         with one.context:
             one.prepare(operands)
     _note_use(list(operands.values()), given)
-    detours = _avoid_overlaps(passes) if given else []
+    write_backs = _avoid_overlaps(passes) if given else []
     for one in passes:
         with one.context:
             one.run()
-    for out, temporary in detours:
+    for out, temporary in write_backs:
         with _device.current(out):
             out[...] = temporary
     for result in made:
@@ -131,9 +131,9 @@ def _passes(results: Sequence[Result], operands: _Operands) -> list[_Pass]:
 
 def _whereabouts(arrays: list[Array], out: Array | None) -> tuple[Shape, Layout | None, Array]:
     """The shape and the layout of a result of `arrays`, and one of them that is on its device."""
-    if spread := [x for x in arrays if isinstance(x, DistArray)]:
+    if dist_arrays := [x for x in arrays if isinstance(x, DistArray)]:
         layout = common_layout(
-            spread, tuple(x.shape for x in arrays if not isinstance(x, DistArray))
+            dist_arrays, tuple(x.shape for x in arrays if not isinstance(x, DistArray))
         )
         if isinstance(out, DistArray):
             check_target(out, layout)
@@ -142,7 +142,7 @@ def _whereabouts(arrays: list[Array], out: Array | None) -> tuple[Shape, Layout 
                 "a distributed result cannot be written into a plain array. "
                 "Make the target a DistArray, or use .local or .gather()."
             )
-        return layout.shape, layout, spread[0]
+        return layout.shape, layout, dist_arrays[0]
     shape = graph.broadcast(*(x.shape for x in arrays))
     if out is not None and out.shape != shape:
         raise ValueError(f"a result of shape {shape} does not fit into out, of shape {out.shape}.")
@@ -153,9 +153,9 @@ def _whereabouts(arrays: list[Array], out: Array | None) -> tuple[Shape, Layout 
 
 
 def _note_use(operands: list[Array], outs: list[Array]) -> None:
-    spread = [x for x in (*operands, *outs) if isinstance(x, DistArray)]
-    if spread and spread[0].layout._group.checks:
-        compare_operands(spread[0], "a fused function", [*operands, *outs])
+    dist_arrays = [x for x in (*operands, *outs) if isinstance(x, DistArray)]
+    if dist_arrays and dist_arrays[0].layout._group.checks:
+        compare_operands(dist_arrays[0], "a fused function", [*operands, *outs])
     note_reads(operands)
     for out in outs:
         _copies.note_write(_block(out))
@@ -166,7 +166,7 @@ def _avoid_overlaps(passes: Sequence[_Pass]) -> list[tuple[Array, Array]]:
 
     An input with just the same elements is safe in the same pass, and becomes the same object.
     """
-    detours = []
+    write_backs = []
     outs = [out for one in passes for out in one.outs]
     reads = [(one, i, x) for one in passes for i, x in enumerate(one.inputs) if _device.of(x)]
     for one in passes:
@@ -181,5 +181,5 @@ def _avoid_overlaps(passes: Sequence[_Pass]) -> list[tuple[Array, Array]]:
             else:
                 with one.context:
                     one.outs[number] = _device.xp_of(out).empty_like(out)
-                detours.append((out, one.outs[number]))
-    return detours
+                write_backs.append((out, one.outs[number]))
+    return write_backs

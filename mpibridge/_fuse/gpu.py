@@ -15,17 +15,17 @@ from .graph import DType, Formula, Operation
 from .tables import (
     ARITHMETIC,
     EQUALITIES,
-    EXPONENTIALS,
     ORDERINGS,
+    TRANSCENDENTALS,
     WITHOUT_FRACTIONS,
     by_kind,
-    may_be_refused,
+    may_raise,
 )
 
 ARGUMENT_BYTES = 4096
 """What the arguments of a kernel may take, on every GPU."""
 
-_C_NAMES = {name: name.replace("arc", "a") for name in EXPONENTIALS}
+_C_NAMES = {name: name.replace("arc", "a") for name in TRANSCENDENTALS}
 
 _CODE = by_kind(
     {
@@ -170,7 +170,7 @@ def run(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array]) -> Non
     sizes = (array_bytes if _device.of(x) else 16 for x in (*inputs, *outs))
     fits = sum(sizes) + array_bytes <= ARGUMENT_BYTES
     kernel = _kernel(formula, tuple(out.dtype for out in outs)) if fits else None
-    if kernel is None or may_be_refused(formula, inputs):
+    if kernel is None or may_raise(formula, inputs):
         stepwise.run(formula, inputs, outs)
     else:
         kernel(*inputs, *outs)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .graph import DType, Formula, Operation
-from .tables import ARITHMETIC, EQUALITIES, EXPONENTIALS, ORDERINGS, WITHOUT_FRACTIONS, by_kind
+from .tables import ARITHMETIC, EQUALITIES, ORDERINGS, TRANSCENDENTALS, WITHOUT_FRACTIONS, by_kind
 
 
 def _called(names: str, operands: str) -> dict[str, str]:
@@ -54,7 +54,7 @@ _CODE = by_kind(
         "u": _called("floor_divide remainder", "x, y"),
         "fc": ARITHMETIC,
         "f": {
-            **_called(" ".join(EXPONENTIALS), "x"),
+            **_called(" ".join(TRANSCENDENTALS), "x"),
             **_called("sqrt floor ceil trunc rint fabs signbit", "x"),
             **_called("deg2rad radians rad2deg degrees", "x"),
             **_called("power float_power arctan2 hypot copysign fmod logaddexp", "x, y"),

@@ -30,7 +30,7 @@ WITHOUT_FRACTIONS = {
     "bitwise_xor": "x ^ y",
     **dict.fromkeys(["floor", "ceil", "trunc"], "x"),
 }
-EXPONENTIALS = (
+TRANSCENDENTALS = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan"),
     *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
@@ -47,7 +47,7 @@ def by_kind(groups: Mapping[str, Mapping[str, str]]) -> dict[tuple[str, str], st
     }
 
 
-def may_be_refused(formula: Formula, inputs: Sequence[Array]) -> bool:
+def may_raise(formula: Formula, inputs: Sequence[Array]) -> bool:
     """NumPy raises for an integer to a negative power, which compiled code cannot do."""
     for operation, operands in formula.steps:
         if operation.function is np.power and operation.gives.kind == "i":

@@ -19,11 +19,11 @@ from .placing import (
     as_array,
     block_on,
     first_distributed,
-    ghost,
     keeping_whole,
     moved,
     partition_of,
-    standing_for_view,
+    shape_only,
+    watched_copy,
     wrapped,
 )
 from .reshaping import reshape
@@ -57,7 +57,7 @@ def matrix_transpose(x: DistArray) -> DistArray:
 
 @AXES.local(np.expand_dims)
 def expand_dims(a: DistArray, axis: Axes) -> DistArray:
-    shape = np.expand_dims(ghost(a), axis).shape
+    shape = np.expand_dims(shape_only(a), axis).shape
     added = normalize_axis_tuple(axis, len(shape))
     kept = [new for new in range(len(shape)) if new not in added]
     block = a._local[tuple(None if new in added else slice(None) for new in range(len(shape)))]
@@ -87,7 +87,7 @@ for _ndim, _original in enumerate([np.atleast_1d, np.atleast_2d, np.atleast_3d],
 
 @AXES.collective(np.squeeze)
 def squeeze(a: DistArray, axis: int | tuple[int, ...] | None = None) -> Array:
-    return reshape(a, np.squeeze(ghost(a), axis).shape)
+    return reshape(a, np.squeeze(shape_only(a), axis).shape)
 
 
 def _read_only(block: Array) -> Array:
@@ -100,7 +100,7 @@ def _read_only(block: Array) -> Array:
 
 @AXES.like_indexing(np.broadcast_to)
 def broadcast_to(array: DistArray, shape: Axes, subok: bool = False) -> DistArray:
-    new_shape: Shape = np.broadcast_to(ghost(array), shape).shape
+    new_shape: Shape = np.broadcast_to(shape_only(array), shape).shape
     old, shift = partition_of(array), len(new_shape) - array.ndim
     shifted = old.renumber((1,) * shift + old.shape, {axis: axis + shift for axis in old.split})
     layout = array._layout._with(shifted.resplit(new_shape, shifted.axes))
@@ -127,7 +127,7 @@ def unstack(x: DistArray, *, axis: int = 0) -> tuple[Array, ...]:
         if (partition := keeping_whole(partition_of(x), [axis])) is None:
             return tuple(x[index] for index in range(len(x)))
         with x._layout._group.turn:
-            x = standing_for_view(moved(x, partition), x)
+            x = watched_copy(moved(x, partition), x)
     return tuple(moveaxis(x, axis, 0))
 
 

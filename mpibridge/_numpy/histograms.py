@@ -13,15 +13,15 @@ from .. import _boxes, _device
 from .._array import DistArray
 from .._array._dispatch import distributed, unsupported
 from .._device import Array
+from .order_statistics import sum_over_ranks
 from .placing import (
     Operand,
     as_array,
     block_on,
     first_distributed,
-    specimen,
     split_only,
+    tiny_like,
 )
-from .selection import summed
 from .topics import REDUCTIONS
 
 TILE = {"cpu": 2**15, "gpu": 2**24}
@@ -50,7 +50,7 @@ def _on_host(bins: Array) -> Array:
 def _extremes(x: Array) -> Array:
     """Two values from which NumPy makes the same edges as from all."""
     if not x.size:
-        return specimen(x).ravel()
+        return tiny_like(x).ravel()
     return np.array([_device.put(end, "cpu") for end in (x.min(), x.max())], x.dtype)
 
 
@@ -110,15 +110,15 @@ def histogram(
     bins = _on_host(bins)
     u, (block, *weight) = _blocks(a, *([] if weights is None else [weights]))
     needs_limits = range is None and np.ndim(bins) == 0
-    ends = _extremes(DistArray._wrap(block, u.layout)) if needs_limits else specimen(block).ravel()
+    ends = _extremes(DistArray._wrap(block, u.layout)) if needs_limits else tiny_like(block).ravel()
     edges = np.histogram_bin_edges(ends, bins, range)
     if weight:
         dtype = weight[0].dtype
-        totals = summed(u, _totals([block], [edges], weight[0])).astype(dtype)
+        totals = sum_over_ranks(u, _totals([block], [edges], weight[0])).astype(dtype)
     elif u.device == "cpu" and np.ndim(bins):  # For uneven edges, NumPy's sorting is faster.
-        totals = summed(u, np.histogram(block, edges)[0])
+        totals = sum_over_ranks(u, np.histogram(block, edges)[0])
     else:
-        totals = summed(u, _totals([block], [edges], None))
+        totals = sum_over_ranks(u, _totals([block], [edges], None))
     return _density(totals, [edges]) if density else totals, _device.put(edges, u.device)
 
 
@@ -152,7 +152,7 @@ def histogramdd(
         raise TypeError(f"the weights must be real, not {weight.dtype}.")
     ends = np.transpose([_extremes(DistArray._wrap(block, u.layout)) for block in blocks])
     edges = np.histogramdd(ends, bins, range)[1]  # type: ignore[arg-type]
-    totals = summed(u, _totals(blocks, edges, weight)).astype(float)
+    totals = sum_over_ranks(u, _totals(blocks, edges, weight)).astype(float)
     return _density(totals, edges) if density else totals, [_device.put(e, u.device) for e in edges]
 
 
@@ -175,7 +175,7 @@ def histogram2d(
 
 @REDUCTIONS.collective(np.bincount)
 def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0) -> Array:
-    rehearsed = np.bincount(specimen(x), weights if weights is None else specimen(weights))
+    rehearsed = np.bincount(tiny_like(x), weights if weights is None else tiny_like(weights))
     u, (block, *weight) = _blocks(x, *([] if weights is None else [weights]))
     ends = _extremes(DistArray._wrap(block, u.layout)).tolist()
     if (least := min([*ends, minlength])) < 0:
@@ -183,4 +183,4 @@ def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0) -> 
     totals = u.xp.zeros(max(ends[1] + 1 if ends else 0, operator.index(minlength)), rehearsed.dtype)
     terms = weight[0].astype(totals.dtype) if weight else u.xp.ones(len(block), totals.dtype)
     _device.write_at(np.add, totals, (block.astype(np.intp, copy=False),), terms)
-    return summed(u, totals)
+    return sum_over_ranks(u, totals)

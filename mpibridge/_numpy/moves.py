@@ -27,13 +27,13 @@ from .placing import (
     as_array,
     block_on,
     first_distributed,
-    ghost,
     partition_of,
     placed,
     resized,
+    shape_only,
     slabs,
-    specimen,
     split_only,
+    tiny_like,
     window,
     with_length,
     wrapped,
@@ -47,7 +47,7 @@ Range = tuple[int, int]
 @MOVES.collective(np.roll)
 def roll(a: DistArray, shift: ArrayLike, axis: Axes | None = None) -> DistArray:
     shift = _device.put(shift, "cpu")
-    np.roll(specimen(a), shift, axis)
+    np.roll(tiny_like(a), shift, axis)
     if axis is None:
         return placed(reshaped(roll(flat(a), shift, 0), a.shape), partition_of(a))
     shifts = [0] * a.ndim
@@ -91,11 +91,11 @@ def concatenate(
         parts, axis = [flat(x) if isinstance(x, DistArray) else x.ravel() for x in parts], 0
     if parts and parts[0].ndim:
         axis = normalize_axis_index(axis, parts[0].ndim)
-    empties = [ghost(x, with_length(x.shape, axis, 0)[: x.ndim]) for x in parts]
+    empties = [shape_only(x, with_length(x.shape, axis, 0)[: x.ndim]) for x in parts]
     joined = np.concatenate(empties, axis, dtype=dtype, casting=casting)
     shape = with_length(joined.shape, axis, sum(x.shape[axis] for x in parts))
-    spread = [x for x in parts if isinstance(x, DistArray)] or [first_distributed(arrays, out)]
-    leader = max(spread, key=lambda x: (bool(partition_of(x).split), x.size))
+    dist_arrays = [x for x in parts if isinstance(x, DistArray)] or [first_distributed(arrays, out)]
+    leader = max(dist_arrays, key=lambda x: (bool(partition_of(x).split), x.size))
     partition = resized(leader, shape) if leader.ndim == len(shape) else slabs(leader, shape)
     result, start = allocated(leader, partition, joined.dtype), 0
     for part in parts:
@@ -157,7 +157,7 @@ def append(arr: Operand, values: Operand, axis: int | None = None) -> Array:
 @MOVES.collective(np.tile)
 def tile(A: DistArray, reps: Axes) -> DistArray:
     counts = np.atleast_1d(reps).tolist()
-    np.tile(specimen(A), [min(count, 1) for count in counts])
+    np.tile(tiny_like(A), [min(count, 1) for count in counts])
     u = expand_dims(A, tuple(range(len(counts) - A.ndim)))
     counts = [1] * (u.ndim - len(counts)) + counts
     shape = tuple(n * count for n, count in zip(u.shape, counts, strict=True))
@@ -170,7 +170,7 @@ def tile(A: DistArray, reps: Axes) -> DistArray:
 def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray:
     u, axis = (flat(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
     counts = as_array(repeats)
-    np.repeat(np.zeros(min(counts.size, 1)), specimen(counts) if counts.ndim else 0)
+    np.repeat(np.zeros(min(counts.size, 1)), tiny_like(counts) if counts.ndim else 0)
     if counts.size and counts.min() < 0:
         raise ValueError("repeats may not contain negative values.")
     if isinstance(counts, DistArray):  # No rank is to hold all of them.

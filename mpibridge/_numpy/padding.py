@@ -14,7 +14,7 @@ from .._array import DistArray
 from .._array._dispatch import unsupported
 from .._device import Array
 from .axes import moveaxis
-from .placing import allocated, partition_of, resized, specimen, stretch, window
+from .placing import allocated, axis_window, partition_of, resized, tiny_like, window
 from .topics import MOVES
 
 
@@ -35,9 +35,9 @@ class Margin(NamedTuple):
     def between(self, near: int, far: int) -> DistArray:
         """A view of the points at these distances."""
         if self.is_after:
-            return stretch(self.area, 0, self.start + near, self.start + far)
+            return axis_window(self.area, 0, self.start + near, self.start + far)
         stop = self.start + self.length
-        return stretch(self.area, 0, stop - far, stop - near)
+        return axis_window(self.area, 0, stop - far, stop - near)
 
     @property
     def outside(self) -> DistArray:
@@ -126,7 +126,7 @@ def pad(
     if callable(mode):
         raise unsupported("numpy.pad with a function for its mode")
     widths = _pairs(pad_width, array.ndim)
-    np.pad(specimen(array), np.minimum(widths, 1), mode, **kwargs)  # type: ignore[call-overload]
+    np.pad(tiny_like(array), np.minimum(widths, 1), mode, **kwargs)  # type: ignore[call-overload]
     option = next((_pairs(given, array.ndim).tolist() for given in kwargs.values()), None)
     return padded(array, widths.tolist(), [mode] * array.ndim, option)
 

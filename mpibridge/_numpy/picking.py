@@ -30,8 +30,8 @@ from .placing import (
     partition_of,
     placed,
     slabs,
-    specimen,
     split_only,
+    tiny_like,
     wrapped,
 )
 from .reshaping import flat
@@ -85,7 +85,7 @@ def _layout_of_rows(table: DistArray, index: Picking, index_layout: Layout) -> L
     return index_layout._with(old.renumber(shape, {axis: axis + shift for axis in old.split}))
 
 
-class _Errands:
+class _Requests:
     """Some entries of an index, sorted by the ranks that own their places in `table`."""
 
     def __init__(self, table: DistArray, entries: tuple[Array, ...], batch: slice) -> None:
@@ -132,11 +132,11 @@ def _rows_from_owners(table: DistArray, entries: tuple[Array, ...], layout: Layo
     xp, row = table.xp, table.shape[len(entries) :]
     rows = xp.empty((len(entries[0]), *row), table.dtype)
     for batch in _batches(layout):
-        errands = _Errands(table, entries, batch)
-        answers = xp.empty((len(errands.order), *row), table.dtype)
-        for delivery, places in errands.rounds():
+        requests = _Requests(table, entries, batch)
+        answers = xp.empty((len(requests.order), *row), table.dtype)
+        for delivery, places in requests.rounds():
             delivery.reply(xp.ascontiguousarray(table._local[places]), answers)
-        rows[errands.order] = answers
+        rows[requests.order] = answers
     return rows
 
 
@@ -145,9 +145,9 @@ def _rows_to_owners(
 ) -> Iterator[tuple[tuple[Array, ...], Array | None]]:
     """Round by round, an index into this rank's block, and the rows that belong there."""
     for batch in batches:
-        errands = _Errands(table, entries, batch)
-        leaving = None if rows is None else table.xp.ascontiguousarray(rows[errands.order])
-        for delivery, places in errands.rounds():
+        requests = _Requests(table, entries, batch)
+        leaving = None if rows is None else table.xp.ascontiguousarray(rows[requests.order])
+        for delivery, places in requests.rounds():
             yield places, None if leaving is None else delivery.send(leaving)
 
 
@@ -207,10 +207,10 @@ def assign(u: DistArray, key: object, value: Operand) -> None:
 
 @BY_VALUE.collective(np.ufunc.at)
 def at(ufunc: np.ufunc, a: Array, indices: object, b: Operand | None = None) -> None:
-    ufunc.at(np.ones(1, a.dtype), [], *([] if b is None else [specimen(b).ravel()[:0]]))
+    ufunc.at(np.ones(1, a.dtype), [], *([] if b is None else [tiny_like(b).ravel()[:0]]))
     value = None if b is None else as_array(b)
     if not isinstance(a, DistArray):  # Every rank's array gets the entries of all.
-        shared = _spread(a, first_distributed(*distributed([indices, b])))
+        shared = _as_slabs(a, first_distributed(*distributed([indices, b])))
         at(ufunc, shared, indices, b)
         a[...] = _device.put(shared.gather(root=None), _device.of(a) or "cpu")
     elif has_arrays(indices):
@@ -219,7 +219,7 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Operand | None = None) -> 
         a[indices] = ufunc(a[indices], *([] if value is None else [value]))
 
 
-def _spread(plain: Array, like: DistArray) -> DistArray:
+def _as_slabs(plain: Array, like: DistArray) -> DistArray:
     result = allocated(like, slabs(like, plain.shape), plain.dtype)
     result[...] = plain
     return result
@@ -233,11 +233,11 @@ def take(
     out: Array | None = None,
     mode: Literal["raise", "wrap", "clip"] = "raise",
 ) -> Array:
-    u = a if isinstance(a, DistArray) else _spread(as_array(a), first_distributed(indices, out))
+    u = a if isinstance(a, DistArray) else _as_slabs(as_array(a), first_distributed(indices, out))
     u, axis = (flat(u), 0) if axis is None else (u, normalize_axis_index(axis, u.ndim))
     index, length = as_array(indices), u.shape[axis]
     if index.size or hasattr(indices, "dtype"):
-        np.take([0], specimen(index), mode=mode)
+        np.take([0], tiny_like(index), mode=mode)
     index = index.astype(np.intp)
     if mode != "raise" and length:
         index = index % length if mode == "wrap" else np.clip(index, 0, length - 1)

@@ -37,13 +37,13 @@ def first_distributed(*operands: object) -> DistArray:
     return next(x for x in operands if isinstance(x, DistArray))
 
 
-def ghost(x: Operand, shape: Shape | None = None) -> NDArray[np.generic]:
+def shape_only(x: Operand, shape: Shape | None = None) -> NDArray[np.generic]:
     """An array like `x` that takes no memory. On it NumPy judges arguments and gives shapes."""
     x = as_array(x)
     return np.broadcast_to(np.zeros((), x.dtype), x.shape if shape is None else shape)
 
 
-def specimen(x: Operand, longest: int = 1) -> Array:
+def tiny_like(x: Operand, longest: int = 1) -> Array:
     """A tiny array with the dtype and the axes of `x`, on which NumPy can rehearse a call."""
     x = as_array(x)
     return np.zeros([min(n, longest) for n in x.shape], x.dtype)
@@ -137,7 +137,7 @@ def window(u: DistArray, box: Box) -> DistArray:
     return wrapped(u, u._local[index], partition_of(u).window(box))
 
 
-def stretch(u: DistArray, axis: int, start: int, stop: int) -> DistArray:
+def axis_window(u: DistArray, axis: int, start: int, stop: int) -> DistArray:
     """The `window` from `start` to `stop` along one axis."""
     box = _boxes.whole(u.shape)
     return window(u, (*box[:axis], (start, stop), *box[axis + 1 :]))
@@ -155,7 +155,7 @@ def widened(
     return Listed.of(shape, map(box, range(partition.ranks)))
 
 
-def fetched(u: DistArray, boxes: Partition) -> Array:
+def read_boxes(u: DistArray, boxes: Partition) -> Array:
     """This rank's one of `boxes` of `u`, to be read only. Collective."""
     if boxes.same_boxes(partition_of(u)):
         return u._local
@@ -187,7 +187,7 @@ def _is_aligned(x: DistArray, partition: Partition) -> bool:
     return False
 
 
-def standing_for_view(copy: DistArray, u: DistArray) -> DistArray:
+def watched_copy(copy: DistArray, u: DistArray) -> DistArray:
     """`copy` holds all of `u`, where NumPy has a view. Warn if a write into it is lost."""
     if not u.size:
         return copy

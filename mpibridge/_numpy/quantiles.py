@@ -17,8 +17,8 @@ from .._array._dispatch import unsupported
 from .._array._outputs import deliver
 from .._boxes import Partition, Shape
 from .._device import Array
-from .placing import Axes, balanced_and_whole, partition_of, placed, specimen, split_only
-from .selection import summed, values_at
+from .order_statistics import sum_over_ranks, values_at
+from .placing import Axes, balanced_and_whole, partition_of, placed, split_only, tiny_like
 from .topics import REDUCTIONS
 
 
@@ -119,7 +119,7 @@ def _of_split_lines(u: DistArray, axes: Shape, request: _Request) -> Array:
     for number, index in enumerate(np.ndindex(others)):
         line = _device.copy(view[index]).reshape(-1)
         _device.sort(line)
-        nans = summed(u, _device.put(_count_nans(line[None]), "cpu"))
+        nans = sum_over_ranks(u, _device.put(_count_nans(line[None]), "cpu"))
         pick = functools.partial(values_at, u, line)
         answers[:, number : number + 1] = request.answer(length, nans, pick)
     return _device.put(answers, u.device)
@@ -157,7 +157,7 @@ def _median(
     overwrite_input: bool = False,
     keepdims: bool = False,
 ) -> Array:
-    dtype = original(specimen(a), axis, keepdims=True).dtype
+    dtype = original(tiny_like(a), axis, keepdims=True).dtype
     request = _Request(0.5, None, original is np.nanmedian, dtype)
     return deliver(_order_statistics(a, axis, keepdims, request, ()), out, "unsafe")
 
@@ -175,7 +175,7 @@ def _quantile(
     if isinstance(q, DistArray) or not isinstance(a, DistArray):
         raise unsupported(f"numpy.{original.__name__} with a distributed q, or of a plain array,")
     q = _device.put(q, "cpu") if _device.of(q) else q
-    dtype = np.asarray(original(specimen(a), q, axis, method=method)).dtype
+    dtype = np.asarray(original(tiny_like(a), q, axis, method=method)).dtype
     fractions = np.divide(q, 100) if original in (np.percentile, np.nanpercentile) else q
     request = _Request(fractions, method, original in (np.nanpercentile, np.nanquantile), dtype)
     return deliver(_order_statistics(a, axis, keepdims, request, np.shape(q)), out, "unsafe")

@@ -28,7 +28,7 @@ REDUCTIONS.collective(np.amin, agrees_itself=True)(as_function("min"))
 REDUCTIONS.collective(np.amax, agrees_itself=True)(as_function("max"))
 
 
-def _where_known(method: str, u: DistArray, options: dict[str, Array]) -> Array:
+def _masking_nans(method: str, u: DistArray, options: dict[str, Array]) -> Array:
     out, is_known = options.pop("out", None), (u == u) & options.pop("where", True)
     result = getattr(u, method)(**options, where=is_known)
     if options.get("ddof"):  # With too few values, `var` gives infinity and `nanvar` NaN.
@@ -50,7 +50,9 @@ def _replacing_nans(value: float, method: str, u: DistArray, options: dict[str, 
     return getattr(known, method)(**options)
 
 
-def _known_extreme(beyond: float, method: str, u: DistArray, options: dict[str, Array]) -> Array:
+def _extreme_without_nans(
+    beyond: float, method: str, u: DistArray, options: dict[str, Array]
+) -> Array:
     """`beyond` is the value that never wins."""
     out = options.pop("out", None)
     result = _replacing_nans(beyond, method, u, options)
@@ -66,11 +68,11 @@ def _known_extreme(beyond: float, method: str, u: DistArray, options: dict[str, 
 
 _Way = Callable[[str, DistArray, dict[str, Array]], Array]
 _WITHOUT_NANS: dict[str, _Way] = {
-    **dict.fromkeys(["mean", "var", "std"], _where_known),
+    **dict.fromkeys(["mean", "var", "std"], _masking_nans),
     **dict.fromkeys(["sum", "cumsum"], functools.partial(_replacing_nans, 0)),
     **dict.fromkeys(["prod", "cumprod"], functools.partial(_replacing_nans, 1)),
-    **dict.fromkeys(["min", "argmin"], functools.partial(_known_extreme, np.inf)),
-    **dict.fromkeys(["max", "argmax"], functools.partial(_known_extreme, -np.inf)),
+    **dict.fromkeys(["min", "argmin"], functools.partial(_extreme_without_nans, np.inf)),
+    **dict.fromkeys(["max", "argmax"], functools.partial(_extreme_without_nans, -np.inf)),
 }
 """How each method passes over NaNs."""
 

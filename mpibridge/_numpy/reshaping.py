@@ -14,7 +14,7 @@ from .._array._dispatch import unsupported
 from .._boxes import Listed, Shape
 from .._device import Array
 from .._geometry.reshaping import Reshaping, fitting
-from .placing import allocated, ghost, move_into, partition_of, slabs, standing_for_view, wrapped
+from .placing import allocated, move_into, partition_of, shape_only, slabs, watched_copy, wrapped
 from .topics import MOVES
 
 
@@ -27,7 +27,7 @@ def reshape(
     newshape: int | Sequence[int] | None = None,
     copy: bool | None = None,
 ) -> Array:
-    shape = ghost(a).reshape(newshape if shape is None else shape, order=order).shape  # type: ignore[call-overload]
+    shape = shape_only(a).reshape(newshape if shape is None else shape, order=order).shape  # type: ignore[call-overload]
     if order not in ("C", "F", None):
         raise unsupported(f"the order {order!r}", "Use 'C' or 'F'.")
     if not shape:
@@ -57,7 +57,7 @@ def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool 
     if is_view and is_view_in_numpy and not copy:
         return result
     result = result.copy() if shares_memory else result
-    return standing_for_view(result, u) if is_view_in_numpy and not copy else result
+    return watched_copy(result, u) if is_view_in_numpy and not copy else result
 
 
 def flat(u: DistArray) -> DistArray:

@@ -16,6 +16,7 @@ from .._array import DistArray
 from .._array._dispatch import unsupported
 from .._boxes import Partition
 from .._device import Array
+from .order_statistics import counts_before
 from .placing import (
     allocated,
     balanced_and_whole,
@@ -23,12 +24,11 @@ from .placing import (
     partition_of,
     placed,
     slabs,
-    specimen,
     split_only,
+    tiny_like,
     wrapped,
 )
 from .reshaping import flat, reshaped
-from .selection import counts_before
 from .topics import BY_VALUE
 
 
@@ -97,7 +97,7 @@ def _along(u: DistArray, axis: int, dtype: np.dtype[np.generic], ways: _Ways) ->
 def sort(
     a: DistArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> DistArray:
-    np.sort(specimen(a), axis, kind, stable=stable)  # type: ignore[arg-type]
+    np.sort(tiny_like(a), axis, kind, stable=stable)  # type: ignore[arg-type]
     if axis is not None:
         return _along(a, axis, a.dtype, _Ways(_sorted_line, _sorted_lines))
     line = slabs(a, (a.size,))
@@ -108,7 +108,7 @@ def sort(
 def argsort(
     a: DistArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> DistArray:
-    np.argsort(specimen(a), axis, kind, stable=stable)  # type: ignore[arg-type]
+    np.argsort(tiny_like(a), axis, kind, stable=stable)  # type: ignore[arg-type]
     if axis is not None:
         return _along(a, axis, np.dtype(np.intp), _Ways(_order_of_line, _order_of_lines))
     line = slabs(a, (a.size,))

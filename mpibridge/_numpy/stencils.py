@@ -23,15 +23,15 @@ from .placing import (
     Operand,
     allocated,
     as_array,
+    axis_window,
     block_on,
-    fetched,
     first_distributed,
-    ghost,
     partition_of,
     placed,
+    read_boxes,
     resized,
-    specimen,
-    stretch,
+    shape_only,
+    tiny_like,
     widened,
     with_length,
     wrapped,
@@ -65,7 +65,7 @@ def diff(
     prepend: Operand | None = None,
     append: Operand | None = None,
 ) -> Array:
-    np.diff(specimen(a), n, axis)
+    np.diff(tiny_like(a), n, axis)
     if n == 0:
         return a
     u, axis = as_array(a), normalize_axis_index(axis, np.ndim(a))
@@ -74,7 +74,7 @@ def diff(
         layer = with_length(u.shape, axis, 1)
         u = concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in parts], axis)
     new = resized(u, with_length(u.shape, axis, max(u.shape[axis] - n, 0)))
-    block = fetched(u, widened(new, (0,) * u.ndim, _only_along(u, axis, n), u.shape))
+    block = read_boxes(u, widened(new, (0,) * u.ndim, _only_along(u, axis, n), u.shape))
     return wrapped(u, u.xp.diff(block, n, axis), new)
 
 
@@ -103,12 +103,12 @@ def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -
         raise ValueError(
             f"the coordinates of axis {axis} have shape {spacing.shape}, not ({f.shape[axis]},)."
         )
-    rehearsed = np.gradient(specimen(f, 3), axis=axis, edge_order=edge_order)
+    rehearsed = np.gradient(tiny_like(f, 3), axis=axis, edge_order=edge_order)
     margin = _only_along(f, axis, 2 if axis in partition_of(f).split else 0)
     boxes, rank = widened(partition_of(f), margin, margin, f.shape), f._layout._group.rank
-    block = fetched(f, boxes)
+    block = read_boxes(f, boxes)
     if isinstance(spacing, DistArray):
-        spacing = fetched(
+        spacing = read_boxes(
             spacing, Listed.of(spacing.shape, (b[axis : axis + 1] for b in boxes.boxes))
         )
     elif np.ndim(spacing):
@@ -131,7 +131,7 @@ def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int
             steps = np.expand_dims(steps, tuple(a for a in range(values.ndim) if a != axis))
     sums = _sums_of_neighbours(values, axis)
     if np.ndim(steps):
-        shape = np.broadcast_arrays(ghost(steps), ghost(sums))[0].shape
+        shape = np.broadcast_arrays(shape_only(steps), shape_only(sums))[0].shape
         leader = broadcast_to(first_distributed(sums, steps), shape)
         blocks = (block_on(term, leader.layout, leader.device) for term in (steps, sums))
         steps, sums = (DistArray._wrap(block, leader.layout) for block in blocks)
@@ -143,7 +143,10 @@ def _sums_of_neighbours(y: Array, axis: int) -> Array:
     if not isinstance(y, DistArray):
         return y.take(np.arange(count), axis) + y.take(np.arange(count) + 1, axis)
     new = resized(y, with_length(y.shape, axis, count))
-    ends = (stretch(y, axis, y.shape[axis] - count, y.shape[axis]), stretch(y, axis, 0, count))
+    ends = (
+        axis_window(y, axis, y.shape[axis] - count, y.shape[axis]),
+        axis_window(y, axis, 0, count),
+    )
     return placed(ends[0], new) + placed(ends[1], new)
 
 
@@ -198,7 +201,7 @@ def map_overlap(
             u, margins, modes, [(fill, fill) if m == "constant" else (None, None) for m in modes]
         )
         both = [2 * depth for depth in depths]
-        block = fetched(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
+        block = read_boxes(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
         del extended
         with u._agreeing("the function of mpibridge.map_overlap"):
             block = _checked_call(function, block) if u._local.size else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .. import _runtime, _settings
 from .ipc import GpuWorkSpace
 from .shared import SharedWorkSpace, work_space_of
-from .window import Window
+from .window import CpuWorkSpace
 
 SHARED_FROM = 2**18
 """For a smaller block, ``auto`` takes messages, which need no setting up."""
@@ -39,7 +39,7 @@ def choose(
     if reason := _reason_for_messages(group, wanted, block):
         return Choice(None, reason)
     try:
-        shared = work_space_of(group, GpuWorkSpace if device == "gpu" else Window)
+        shared = work_space_of(group, GpuWorkSpace if device == "gpu" else CpuWorkSpace)
         if shared.most_on_a_node == 1:
             return Choice(None, "each rank is alone on its node")
         if isinstance(shared, GpuWorkSpace) and not any_gpu:

@@ -27,7 +27,7 @@ LEFT_FOR_MPI = 2**25
 _SMALLEST, _ALIGNMENT = 2**20, 64
 
 
-class Window(SharedWorkSpace):
+class CpuWorkSpace(SharedWorkSpace):
     place = "in a window that the node's ranks share"
 
     def __init__(self, group: _runtime.Group) -> None:

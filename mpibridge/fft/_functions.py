@@ -92,7 +92,7 @@ def _shape_and_axes(
     return tuple(lengths), axes
 
 
-def precision(function: Function, dtype: np.dtype[np.generic]) -> Inexact:
+def physical_dtype(function: Function, dtype: np.dtype[np.generic]) -> Inexact:
     """The dtype in physical space, by SciPy's rules."""
     if dtype.kind not in "biufc" or dtype.char in "gG":
         raise TypeError(
@@ -144,7 +144,7 @@ def transform(
     with group.turn, _device.current(x._local):
         with x._agreeing(f"mpibridge.fft.{function.name}") as notes:
             shape, axes = _shape_and_axes(function, x.shape, s, axes)
-            dtype = precision(function, x.dtype)
+            dtype = physical_dtype(function, x.dtype)
             norm, engine = check_norm(norm), check_engine(engine)
             workers = check_workers(workers, engine)
             if type not in (1, 2, 3, 4):

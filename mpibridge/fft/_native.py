@@ -151,7 +151,7 @@ class Engine:
         if not _lies_in_rows(block, stages[0].dtype):
             block = block.astype(stages[0].dtype, order="C")
         # Of several stages, the first has read all of the input before the last writes.
-        in_place = (
+        writes_into_out = (
             out is not None
             and _lies_in_rows(out.local, dtype)
             and (len(stages) > 1 or not u.xp.may_share_memory(block, out.local))
@@ -159,7 +159,7 @@ class Engine:
         device = self._transform.device
         result = (
             out.local
-            if out is not None and in_place
+            if out is not None and writes_into_out
             else _device.aligned(layout.local_shape, dtype, device)
         )
         program = self._program(forward, (_strides(block), _strides(result)))
@@ -174,7 +174,7 @@ class Engine:
             del memory.arrays[INPUT], memory.arrays[RESULT]
         if out is None:
             return DistArray._wrap(result, layout)
-        if not in_place:
+        if not writes_into_out:
             out.local[...] = result
         return out
 

@@ -32,7 +32,7 @@ from ._functions import (
     Function,
     Integers,
     end_layouts,
-    precision,
+    physical_dtype,
     transform,
 )
 
@@ -99,7 +99,7 @@ def _joined(function: Function, steps: list[Step]) -> list[Step]:
 
 def _result_dtype(function: Function, dtype: np.dtype[np.generic], count: int) -> np.dtype:
     """After `count` 1-D transforms. Only one that goes straight to real values keeps float16."""
-    physical = precision(function, dtype)
+    physical = physical_dtype(function, dtype)
     if not count:
         return dtype
     if function.halves and not function.forward:
@@ -121,7 +121,7 @@ def _can_write(step: Step, a: DistArray, out: DistArray) -> bool:
     """Whether the transform's result has the layout and dtype of `out`."""
     lengths = dict(enumerate(a.shape)) | dict(zip(step.axes, step.points, strict=True))
     _, layout = end_layouts(step.function, a.layout, tuple(lengths.values()), step.axes)
-    dtype = precision(step.function, a.dtype)
+    dtype = physical_dtype(step.function, a.dtype)
     if step.function.forward:
         dtype = np.result_type(dtype, np.complex64)
     return out.layout._is(layout) and out.dtype == dtype

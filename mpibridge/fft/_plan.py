@@ -232,9 +232,9 @@ class Plan:
             or of `rfftfreq` on the halved axis. On a cosine or sine axis they are those of its
             functions, which are whole or odd half multiples of ``π / L``.
         """
-        return tuple(k.copy() for k in self._kept_wavenumbers(real_dtype(self._transform.dtype)))
+        return tuple(k.copy() for k in self._cached_wavenumbers(real_dtype(self._transform.dtype)))
 
-    def _kept_wavenumbers(self, dtype: Inexact) -> tuple[DistArray, ...]:
+    def _cached_wavenumbers(self, dtype: Inexact) -> tuple[DistArray, ...]:
         """They are the plan's own, and must not be changed or given out."""
         if dtype not in self._wavenumbers:
             layout, device = self.spectral_layout, self._transform.device
@@ -278,11 +278,11 @@ class Plan:
                 raise ValueError(f"axis {axis} has no point between its walls for a derivative.")
             kinds[self._axes.index(axis)] = str(trig.differentiated)
             layout = layout._with(layout._partition.resplit(tuple(shape), layout._partition.axes))
-            self._differentiated[axis] = self._but(layout=layout, kinds=kinds)
+            self._differentiated[axis] = self._replace(layout=layout, kinds=kinds)
             self._differentiated[axis]._differentiated[axis] = self
         return self._differentiated[axis]
 
-    def _but(self, **changes: Any) -> Plan:
+    def _replace(self, **changes: Any) -> Plan:
         """A plan with the same arguments but for `changes`. Collective."""
         names = ("dtype", "axes", "kinds", "norm", "device", "effort", "workers")
         arguments = {name: getattr(self._transform, name) for name in names}

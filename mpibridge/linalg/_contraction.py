@@ -18,7 +18,7 @@ from .. import _boxes, _device
 from .._array import DistArray, _combine
 from .._boxes import Box, Listed, Partition, Shape
 from .._device import Array
-from .._numpy.placing import fetched, partition_of, slabs, wrapped
+from .._numpy.placing import partition_of, read_boxes, slabs, wrapped
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase
 """The labels, in the order in which `numpy.einsum` numbers them."""
@@ -85,8 +85,8 @@ class Contraction:
         self._name, self._terms, self._output = name, terms, output
         self._lengths = dict.fromkeys(output, 1) | label_lengths(name, terms)
         self._labels = list(self._lengths)  # Those of the output come first.
-        self._spread = [term for term in terms if isinstance(term.array, DistArray)]
-        self._leader = max(self._spread, key=lambda term: term.array.size)
+        self._distributed = [term for term in terms if isinstance(term.array, DistArray)]
+        self._leader = max(self._distributed, key=lambda term: term.array.size)
         self._loops = self._shared_loops()
         self._split_labels = {self._labels[axis] for axis in self._loops.split}
         self._summed = tuple(range(len(output), len(self._labels)))
@@ -112,7 +112,7 @@ class Contraction:
     @property
     def would_gather(self) -> bool:
         """Whether several ranks would have to fetch the same part of a large operand."""
-        return not all(map(self._fits, self._spread))
+        return not all(map(self._fits, self._distributed))
 
     def _fits(self, term: Term) -> bool:
         u = term.array
@@ -158,7 +158,7 @@ class Contraction:
     def _fetch(self, term: Term) -> Array:
         """What this rank reads of an operand. Collective."""
         if isinstance(term.array, DistArray):
-            return fetched(term.array, self._boxes(term))
+            return read_boxes(term.array, self._boxes(term))
         u = self._leader.array
         box = self._box(term, self._loops.box(u._layout._group.rank))
         return _device.put(term.array[(*_boxes.slices(box), ...)], u.device)
@@ -196,7 +196,7 @@ class Contraction:
         numbered = [(n, t) for n, t in enumerate(self._terms, 1) if isinstance(t.array, DistArray)]
         misfit = next(n for n, term in numbered if not self._fits(term))
         leader = next(n for n, term in numbered if term is self._leader)
-        common = set.intersection(*map(self._spanned, self._spread))
+        common = set.intersection(*map(self._spanned, self._distributed))
         if shared := [label for label in self._labels if label in common]:
             label = max(shared, key=lambda label: self._lengths[label])
             axes = (f"axis {term.labels.index(label)} of operand {n}" for n, term in numbered)

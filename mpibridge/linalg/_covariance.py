@@ -14,9 +14,9 @@ from .._numpy.placing import (
     Operand,
     as_array,
     block_on,
-    fetched,
     first_distributed,
     partition_of,
+    read_boxes,
     slabs,
 )
 from .._numpy.topics import PRODUCTS
@@ -67,7 +67,7 @@ def cov(
     result = inner(weighted, deviations.conj() if data.dtype.kind == "c" else deviations)
     result *= np.divide(1, max(total - lost, 0))
     if isinstance(result, DistArray) and is_summary(result.shape, data):
-        result = fetched(result, partition_of(result).renumber(result.shape, {}))
+        result = read_boxes(result, partition_of(result).renumber(result.shape, {}))
     return result if len(result) > 1 else _device.put(result, "cpu").reshape(())
 
 

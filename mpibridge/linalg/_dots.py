@@ -17,7 +17,7 @@ from .._array._elementwise import note_reads
 from .._array._outputs import deliver
 from .._boxes import Shape
 from .._device import Array
-from .._numpy.placing import Casting, Operand, as_array, first_distributed, specimen
+from .._numpy.placing import Casting, Operand, as_array, first_distributed, tiny_like
 from .._numpy.reshaping import reshaped
 from .._numpy.topics import PRODUCTS
 from ._contraction import LETTERS, Contraction, Term, contract
@@ -29,8 +29,8 @@ def rehearse(
 ) -> np.dtype[np.generic]:
     """Call `function` on specimens, so that NumPy raises its own errors and picks the dtype."""
     if out is not None:
-        options["out"] = specimen(out) if isinstance(out, DistArray) or _device.of(out) else out
-    return check_dtype(np.asarray(function(*map(specimen, operands), **options)).dtype)
+        options["out"] = tiny_like(out) if isinstance(out, DistArray) or _device.of(out) else out
+    return check_dtype(np.asarray(function(*map(tiny_like, operands), **options)).dtype)
 
 
 @PRODUCTS.collective(np.dot)

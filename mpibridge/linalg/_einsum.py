@@ -21,7 +21,7 @@ from .._numpy.placing import (
     moved,
     partition_of,
     slabs,
-    standing_for_view,
+    watched_copy,
     wrapped,
 )
 from .._numpy.topics import PRODUCTS
@@ -62,7 +62,7 @@ def _view(term: Term, output: str) -> DistArray:
     u, labels = term
     lengths = label_lengths("numpy.einsum", [term])
     if len(set(term.split_labels)) < len(term.split_labels):  # No layout describes that diagonal.
-        u = standing_for_view(moved(u, slabs(u, u.shape, min(partition_of(u).split))), u)
+        u = watched_copy(moved(u, slabs(u, u.shape, min(partition_of(u).split))), u)
     old = partition_of(u)
     ours = {labels[axis]: slice(*u._layout._box[axis]) for axis in old.split}
     square = tuple(

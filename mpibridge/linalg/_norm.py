@@ -12,7 +12,7 @@ from .._array import DistArray
 from .._array._dispatch import unsupported
 from .._boxes import Shape
 from .._device import Array
-from .._numpy.placing import specimen
+from .._numpy.placing import tiny_like
 from .._numpy.topics import PRODUCTS
 
 TOLERANCE = {4: 1e-5, 8: 1e-10}
@@ -40,7 +40,7 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
         return x.xp.full((1, 1), value) if keepdims else value
     if len(axes) != 2 or ord in (None, "fro", "f"):
         return _vector_norm(x, 2 if isinstance(ord, str) else ord, axes, keepdims)
-    sums = _sizes(x).sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
+    sums = _magnitudes(x).sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
     result = _extreme(sums, ord, axes, keepdims)
     return result if result.ndim else _device.put(result, "cpu")[()]  # The sums may be plain.
 
@@ -56,32 +56,32 @@ def matrix_norm(
 def vector_norm(
     x: DistArray, /, *, axis: int | Shape | None = None, keepdims: bool = False, ord: float = 2
 ) -> Array:
-    np.linalg.vector_norm(specimen(x), axis=axis, ord=ord)  # For NumPy's own errors.
+    np.linalg.vector_norm(tiny_like(x), axis=axis, ord=ord)  # For NumPy's own errors.
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     return _vector_norm(x, ord, axes, keepdims)
 
 
-def _sizes(x: DistArray) -> Array:
+def _magnitudes(x: DistArray) -> Array:
     return abs(x if x.dtype.kind in "fc" else x.astype(float))
 
 
 def _vector_norm(x: DistArray, ord: float | None, axes: Shape, keepdims: bool) -> Array:
     """The norm of all elements along `axes`, taken as one vector."""
-    sizes = _sizes(x)
+    magnitudes = _magnitudes(x)
     if ord is None or ord == 2:
-        sizes *= sizes
-        return np.sqrt(sizes.sum(axes, keepdims=keepdims))
+        magnitudes *= magnitudes
+        return np.sqrt(magnitudes.sum(axes, keepdims=keepdims))
     if abs(ord) == np.inf:
-        return _extreme(sizes, ord, axes, keepdims)
+        return _extreme(magnitudes, ord, axes, keepdims)
     if ord == 0:
-        return (sizes != 0).sum(axes, sizes.dtype, keepdims=keepdims)
-    return (sizes ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
+        return (magnitudes != 0).sum(axes, magnitudes.dtype, keepdims=keepdims)
+    return (magnitudes ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
 
 
-def _extreme(sizes: Array, ord: float, axes: Shape, keepdims: bool) -> Array:
-    if ord > 0 and not all(sizes.shape[axis] for axis in axes):
-        return sizes.sum(axes, keepdims=keepdims)  # The largest of no sizes is zero too.
-    return (sizes.max if ord > 0 else sizes.min)(axis=axes, keepdims=keepdims)
+def _extreme(magnitudes: Array, ord: float, axes: Shape, keepdims: bool) -> Array:
+    if ord > 0 and not all(magnitudes.shape[axis] for axis in axes):
+        return magnitudes.sum(axes, keepdims=keepdims)  # The largest of no sizes is zero too.
+    return (magnitudes.max if ord > 0 else magnitudes.min)(axis=axes, keepdims=keepdims)
 
 
 def _largest_singular_value(a: Any) -> float:

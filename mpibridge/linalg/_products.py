@@ -22,7 +22,7 @@ _TILE = 2**16
 """Differences that are held at a time for distances."""
 
 
-def _check(operands: tuple[Any, ...], first: DistArray) -> list[Any]:
+def _on_one_device(operands: tuple[Any, ...], first: DistArray) -> list[Any]:
     """Put plain operands on the device, and refuse distributed ones that lie elsewhere."""
     for x in operands:
         if isinstance(x, DistArray) and x.layout._group is not first.layout._group:
@@ -64,15 +64,15 @@ def _into_rows(
     (m, k), n, ranks = a.shape, b.shape[1], group.size
     inner = a.edges if a.axis == 1 else b.edges if b.axis == 0 else even_edges(k, ranks)
 
-    def moving(x: Matrix, axis: int, cuts: _boxes.Shape) -> float:
+    def cost_of_moving(x: Matrix, axis: int, cuts: _boxes.Shape) -> float:
         if x.axis is None or (x.axis, x.edges) == (axis, cuts):
             return 0
         return (
             x.shape[0] * x.shape[1] / ranks if _device.of(x.block) else np.inf
         )  # Sparse blocks stay.
 
-    passing_b = moving(a, 0, edges) + (0 if b.axis is None else k * n)
-    if passing_b <= moving(a, 1, inner) + moving(b, 0, inner) + m * n:
+    cost_of_passing_b = cost_of_moving(a, 0, edges) + (0 if b.axis is None else k * n)
+    if cost_of_passing_b <= cost_of_moving(a, 1, inner) + cost_of_moving(b, 0, inner) + m * n:
         _ring.pass_operand(a.split(0, edges, group), b, out, group)
     else:
         _ring.pass_result(a.split(1, inner, group), b.split(0, inner, group), edges, out, group)
@@ -86,19 +86,19 @@ def _product(a: Matrix, b: Matrix, dtype: np.dtype[Any], xp: Any, group: _runtim
     axis = 1 if a.axis != 0 and b.axis == 1 else 0
     edges = a.edges if a.axis == 0 else b.edges if axis else even_edges(shape[0], group.size)
     # The work is done on the transposes if that keeps a sparse block, or the larger one, in place.
-    turned = not _device.of(b.block) or (
+    transposed = not _device.of(b.block) or (
         bool(_device.of(a.block)) and (axis == 1 or (b.axis == 1 and shape[0] < shape[1]))
     )
-    own = edges if turned == bool(axis) else even_edges(shape[turned], group.size)
-    if turned and b.axis == 1:
+    own = edges if transposed == bool(axis) else even_edges(shape[transposed], group.size)
+    if transposed and b.axis == 1:
         own = b.edges
-    elif not turned and a.axis == 0:
+    elif not transposed and a.axis == 0:
         own = a.edges
-    result = Matrix(None, shape, int(turned), own)
+    result = Matrix(None, shape, int(transposed), own)
     result = result._replace(
         block=xp.empty(_boxes.extent(result.partition(group.size).box(group.rank)), dtype)
     )
-    if turned:
+    if transposed:
         _into_rows(b.T, a.T, own, result.block.T, group)
     else:
         _into_rows(a, b, own, result.block, group)
@@ -113,7 +113,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     block = first._block
     with group.turn, _device.current(block.data if isinstance(first, SparseMatrix) else block):
         with group.agreeing("matmul") as notes:
-            a, b = _check((a, b), first)
+            a, b = _on_one_device((a, b), first)
             if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
                 raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit together.")
             if max(a.ndim, b.ndim) > 2 or options:
@@ -152,7 +152,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
 
 
 def _check_out(out: Any, first: DistArray, shape: _boxes.Shape, dtype: np.dtype[Any]) -> None:
-    _check((check_array(out, "out"),), first)
+    _on_one_device((check_array(out, "out"),), first)
     if out.shape != shape:
         raise ValueError(f"matmul: out has shape {out.shape}, but the result has {shape}.")
     if not np.can_cast(dtype, out.dtype, "same_kind"):
@@ -185,7 +185,7 @@ def pairwise_distances(x: DistArray, y: DistArray | Any = None) -> DistArray:
     group, xp = check_array(x, "x").layout._group, x.xp
     with group.turn, _device.current(x.local):
         with x._agreeing("mpibridge.linalg.pairwise_distances") as notes:
-            (y,) = _check((x if y is None else y,), x)
+            (y,) = _on_one_device((x if y is None else y,), x)
             if (x.ndim, y.ndim) != (2, 2) or x.shape[1] != y.shape[1]:
                 raise ValueError(
                     f"x and y must have shapes (m, d) and (n, d), not {x.shape} and {y.shape}."

@@ -49,13 +49,13 @@ def interpolate(
         mesh[...] = u
         mesh.exchange_halo()
         values = u.xp.empty(swarm.line.local_shape, mesh.dtype)
-        strays = swarm.visit_ours("interpolate", values, mesh)
-        answers = u.xp.empty(len(strays.indices), mesh.dtype)
-        for delivery, arrived in strays.rounds():
+        outgoing = swarm.visit_ours("interpolate", values, mesh)
+        answers = u.xp.empty(len(outgoing.indices), mesh.dtype)
+        for delivery, arrived in outgoing.rounds():
             found = u.xp.empty(arrived.shape[1], mesh.dtype)
             swarm.visit("interpolate", arrived, found, mesh)
             delivery.reply(found, answers)
-        values[strays.indices] = answers
+        values[outgoing.indices] = answers
         result = DistArray._wrap(values.astype(_inexact(u.dtype), copy=False), swarm.line)
         return placed(result, partition_of(positions).collapse([0], keepdims=False))
 
@@ -105,9 +105,9 @@ def deposit(
             values = block_on(masses.astype(mesh.dtype), swarm.line, positions.device)
         else:
             values = block_on(masses, swarm.line, positions.device).astype(mesh.dtype, copy=False)
-        strays = swarm.visit_ours("deposit", values, mesh)
-        leaving = values[strays.indices]
-        for delivery, arrived in strays.rounds():
+        outgoing = swarm.visit_ours("deposit", values, mesh)
+        leaving = values[outgoing.indices]
+        for delivery, arrived in outgoing.rounds():
             swarm.visit("deposit", arrived, delivery.send(leaving), mesh)
         mesh.accumulate_halo()
         result = filled("empty", layout, _inexact(masses.dtype), positions.device, None)

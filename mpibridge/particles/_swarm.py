@@ -111,12 +111,12 @@ class Swarm:
                 )
         return owners
 
-    def visit_ours(self, task: Task, values: Array, mesh: DistArray) -> Strays:
+    def visit_ours(self, task: Task, values: Array, mesh: DistArray) -> Outgoing:
         """As `owners`, but it gives the particles that are left for other ranks."""
-        return Strays(self._positions, self.owners(task, values, mesh.padded), self.line)
+        return Outgoing(self._positions, self.owners(task, values, mesh.padded), self.line)
 
 
-class Strays:
+class Outgoing:
     """The particles that lie in other ranks' cells, in the order of those ranks."""
 
     def __init__(self, positions: Array, owners: Array, line: Layout) -> None:

@@ -17,7 +17,7 @@ from .._device import Array
 from .._layout import Layout
 from .._numpy.placing import partition_of, slabs, window
 from ..fft._arguments import check_axes
-from ..fft._functions import Function, Integers, precision
+from ..fft._functions import Function, Integers, physical_dtype
 
 _NAME = "mpibridge.spectral.convolve"
 
@@ -119,7 +119,7 @@ def _convolved_axes(first: Shape, second: Shape, axes: Integers, mode: str) -> S
 def _result_dtype(
     first: np.dtype[np.generic], second: np.dtype[np.generic], axes: Shape
 ) -> np.dtype[np.generic]:
-    spectra = [precision(Function(_NAME, forward=True), dtype) for dtype in (first, second)]
+    spectra = [physical_dtype(Function(_NAME, forward=True), dtype) for dtype in (first, second)]
     if not axes:
         return np.result_type(first, second)
     dtype = np.result_type(*spectra)

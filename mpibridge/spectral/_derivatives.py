@@ -29,7 +29,7 @@ def _is_weighted(plan: Plan) -> bool:
     return transform.orthogonal and any(trig.halved_in for trig in transform.trigs(True).values())
 
 
-def _twin(plan: Plan) -> Plan:
+def _unweighted_plan(plan: Plan) -> Plan:
     """The same transform without such weights."""
     if plan._choices["dealias"]:
         raise ValueError(
@@ -37,7 +37,7 @@ def _twin(plan: Plan) -> Plan:
             "dealiasing would spoil even the lowest modes. Make the plan with another norm."
         )
     if plan not in _unweighted:
-        _unweighted[plan] = plan._but(norm=None)
+        _unweighted[plan] = plan._replace(norm=None)
     return _unweighted[plan]
 
 
@@ -85,7 +85,7 @@ def derivative(
         with uh._agreeing("mpibridge.spectral.derivative"):
             check_out(out, target.spectral_layout.stacked(*stack), uh.dtype, uh.device)
     if kind in TRIG and (_is_weighted(plan) or _is_weighted(target)):
-        twin = _twin(plan)
+        twin = _unweighted_plan(plan)
         vh = derivative(twin.forward(plan.inverse(uh)), twin, axis, order)
         return target.forward((twin.differentiated(own) if order % 2 else twin).inverse(vh), out)
     if target is not plan and (shift := round(TRIG[kind].b - TRIG[kind].differentiated.b)):
@@ -153,8 +153,8 @@ def solve_poisson(fh: DistArray, plan: Plan, *, out: DistArray | None = None) ->
         if out is not None:
             check_out(out, fh.layout, fh.dtype, fh.device)
     if _is_weighted(plan):
-        twin = _twin(plan)
+        twin = _unweighted_plan(plan)
         return plan.forward(twin.inverse(solve_poisson(twin.forward(plan.inverse(fh)), twin)), out)
-    wavenumbers = plan._kept_wavenumbers(real_dtype(fh.dtype))
+    wavenumbers = plan._cached_wavenumbers(real_dtype(fh.dtype))
     result: DistArray = _inverse_laplacian(fh, wavenumbers, out=out)
     return result

@@ -57,8 +57,8 @@ def shell_spectrum(
         The modes of one component. Those that a real transform leaves out for their symmetry are
         counted, and those that dealiasing drops are not.
     """
-    ours = _whole(uh)
-    theirs = ours if other is None else _whole(other)
+    ours = _stacked(uh)
+    theirs = ours if other is None else _stacked(other)
     with check_array(ours, "uh")._agreeing("mpibridge.spectral.shell_spectrum") as notes:
         stack = check_spectrum(ours, plan)
         check_array(theirs, "other", ours.layout, ours.dtype, ours.device)
@@ -70,7 +70,7 @@ def shell_spectrum(
     energy = _weighted_product(ours, theirs, *_parseval(plan))
     if others := [a for a in range(ours.ndim) if a - len(stack) not in transform.axes]:
         energy = energy.sum(tuple(others), keepdims=True)
-    size = _length(plan._kept_wavenumbers(np.dtype(np.float64)))
+    size = _length(plan._cached_wavenumbers(np.dtype(np.float64)))
     if edges is None:
         pairs = zip(transform.kinds, plan._lengths, strict=True)
         step = min((2 if kind == "fft" else 1) * math.pi / length for kind, length in pairs)
@@ -82,7 +82,7 @@ def shell_spectrum(
     return centres, energies, counts.astype(np.int64)
 
 
-def _whole(spectra: Spectra) -> DistArray:
+def _stacked(spectra: Spectra) -> DistArray:
     return np.stack(spectra) if isinstance(spectra, list | tuple) else spectra  # type: ignore[return-value]
 
 
@@ -105,7 +105,7 @@ def _mirror_images(plan: Plan, axis: int) -> Values:
     return counts
 
 
-def _spread(plan: Plan, axis: int, values: Values) -> DistArray:
+def _along(plan: Plan, axis: int, values: Values) -> DistArray:
     layout = plan.spectral_layout
     return along(layout, axis, values[layout.slices[axis]], plan._transform.device)
 
@@ -121,7 +121,7 @@ def _parseval(plan: Plan) -> tuple[list[DistArray], float]:
             weights[list(trig.inverse.halved_in)] = 0.5
         intervals = n - 1 if transform.kind_of(axis) == "dct1" and not transform.orthogonal else n
         factor /= intervals * (trig.period(n) if trig else n)
-        all_weights.append(_spread(plan, axis, weights))
+        all_weights.append(_along(plan, axis, weights))
     return all_weights, factor
 
 
@@ -132,7 +132,7 @@ def _multiplicity(plan: Plan) -> Array:
         if plan._bands:
             kept = [np.arange(*ends) for ends in ranges(plan._bands[axis], len(counts))]
             counts *= np.isin(np.arange(len(counts)), np.concatenate(kept))
-        factors.append(_spread(plan, axis, counts))
+        factors.append(_along(plan, axis, counts))
     return math.prod(factors)
 
 

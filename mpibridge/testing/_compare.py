@@ -45,15 +45,15 @@ def assert_allclose(
     for plain in (u, expected):
         if not isinstance(plain, DistArray):
             _device.warn_of_loss(plain)
-    spread = next((x for x in (u, expected) if isinstance(x, DistArray)), None)
-    if spread is None:
+    first = next((x for x in (u, expected) if isinstance(x, DistArray)), None)
+    if first is None:
         actual, desired = (_device.put(x, "cpu") for x in (u, expected))
         np.testing.assert_allclose(actual, desired, rtol, atol, err_msg=err_msg, **options)
         return
-    layout = spread.layout
-    if isinstance(expected, DistArray) and expected is not spread and expected.shape == u.shape:
+    layout = first.layout
+    if isinstance(expected, DistArray) and expected is not first and expected.shape == u.shape:
         expected = expected.redistribute(layout)
-    with spread._agreeing("mpibridge.testing.assert_allclose"):
+    with first._agreeing("mpibridge.testing.assert_allclose"):
         shapes = np.shape(u), np.shape(expected)
         if shapes[0] != shapes[1] and (strict or () not in shapes):
             raise AssertionError(f"{err_msg} The shapes differ: {shapes[0]}, {shapes[1]}.".strip())

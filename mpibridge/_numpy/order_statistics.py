@@ -12,7 +12,7 @@ from .._device import Array
 Positions = NDArray[np.int64]
 
 
-def summed(u: DistArray, partial: Array) -> Array:
+def sum_over_ranks(u: DistArray, partial: Array) -> Array:
     """The sum of an array from each block of `u`, on every rank. Copies count once."""
     return _combine.across(
         u, tuple(range(u.ndim)), partial, lambda s: s.sum(0, s.dtype, None, True)
@@ -34,7 +34,7 @@ def values_at(u: DistArray, ordered: Array, positions: Positions) -> Array:
         offers["weight"] = high - low
         pivots = _combine.across(u, tuple(range(u.ndim)), offers, _weighted_median)["value"].copy()
         ours = _equal_range(ordered, pivots)
-        first, stop = summed(u, ours)
+        first, stop = sum_over_ranks(u, ours)
         is_too_large, is_too_small = positions < first, positions >= stop
         if not (is_too_large | is_too_small).any():
             return pivots
@@ -53,7 +53,9 @@ def counts_before(u: DistArray, ordered: Array, positions: Positions) -> Positio
         first, stop = _equal_range(ordered, values_at(u, ordered, positions[inside]))
         equals = stop - first
         earlier = _combine.across(u, tuple(range(u.ndim)), equals, lambda s: s.cumsum(0) - s)
-        counts[inside] = first + np.clip(positions[inside] - summed(u, first) - earlier, 0, equals)
+        counts[inside] = first + np.clip(
+            positions[inside] - sum_over_ranks(u, first) - earlier, 0, equals
+        )
     return counts
 
 
