@@ -1,4 +1,4 @@
-"""The mover: send each peer the intersection of my box with its box."""
+"""Point-to-point transfers, and on top of them the moves of boxes between partitions."""
 
 from __future__ import annotations
 
@@ -60,8 +60,9 @@ class Transfer:
             ]
             for side in (sends, receives)
         )
-        # An empty message tells a peer who has left the job that we are waiting for it. Data that
-        # is sent at once does the same, but staged data may have to queue.
+        # A rank that has finished watches for messages, and ends the job if one comes. So each peer
+        # that we receive from must get a message from us, if only an empty one. Data that is sent
+        # at once will do, but staged data may have to queue.
         targets, sources = ({peer for peer, _ in side} for side in (sends, receives))
         self._greeted = sources - targets if direct else sources
         self._greeting = targets - sources if direct else targets

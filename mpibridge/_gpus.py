@@ -47,7 +47,7 @@ def gpus() -> Gpus:
 
 
 def own_gpu() -> int:
-    """The GPU of this rank's number on its node. A sole visible GPU is that of every rank."""
+    """This rank's GPU: its rank on the node, modulo the number of visible GPUs."""
     launch = _settings.launch()
     return launch.local_rank % gpus().visible if launch else 0
 
@@ -104,7 +104,7 @@ def chosen_after_mpi() -> bool:
 
 
 class Seat(NamedTuple):
-    """Where a rank computes. GPUs go by their PCI addresses, since ranks may number them apart."""
+    """A rank's node and GPUs. These go by PCI address, since ranks may number them differently."""
 
     node: str
     gpu: str

@@ -29,7 +29,7 @@ def by_owner(owners: Array, ranks: int) -> tuple[Array, Counts]:
 
 
 class Delivery(NamedTuple):
-    """One round in which items travel. Each array with a row for every item can take it."""
+    """Who sends which items to whom in one round. It serves any array with a row per item."""
 
     group: _runtime.Group
     outgoing: Rows
@@ -86,7 +86,7 @@ def deliveries(group: _runtime.Group, counts: Counts, most: int) -> Iterator[Del
 
 
 def _transposed(group: _runtime.Group, numbers: Counts) -> Counts:
-    """Give each rank its one of `numbers`, and get ours from each."""
+    """An all-to-all: send ``numbers[r]`` to rank ``r``, and get one number from each."""
     ours, theirs = np.ascontiguousarray(numbers, np.int64), np.empty(group.size, np.int64)
     _runtime.wait([group.comm.Ialltoall(ours, theirs)])
     return theirs

@@ -243,7 +243,7 @@ def check_layout(layout: object) -> Layout:
     return layout
 
 
-def _check_shape(shape: Any) -> Shape:
+def _check_shape(shape: int | Sequence[int]) -> Shape:
     lengths = integers(shape, "shape")
     if not lengths or min(lengths) < 0:
         raise ValueError(f"shape needs at least one axis and no negative length, but is {lengths}.")

@@ -1,4 +1,9 @@
-"""The distributed array, and the functions that make one."""
+"""The distributed array, and the functions that make one.
+
+`_base` holds a block and its layout. Each group of methods is a mixin on top of that, in a module
+of its own, and `_core` joins them into `DistArray`. `_dispatch` is the table through which NumPy's
+functions reach their versions in `mpibridge._numpy`.
+"""
 
 from ._core import DistArray, check_array, check_out
 from ._creation import coordinates, empty, from_local, full, ones, scatter, zeros

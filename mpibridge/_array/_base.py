@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import _device
 from .._boxes import Partition, Shape
@@ -22,7 +23,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def on_its_gpu(method: Method) -> Method:
-    """Run a method with its array's GPU current, which for a wrapped block can be any."""
+    """Run a method with its array's GPU current. A user's block may lie on any GPU."""
 
     @functools.wraps(method)
     def wrapper(self: Base, *args: Any, **options: Any) -> Any:
@@ -48,7 +49,7 @@ def collective(method: Method) -> Method:
 
 class Base:
     _result_class: ClassVar[type[Base]]
-    """A user's subclass is not passed on to results, since only its own code can set one up."""
+    """The class of results. Never a user's subclass, whose ``__init__`` we could not call."""
 
     _local: Array
     _layout: Layout
@@ -78,7 +79,7 @@ class Base:
 
     @contextlib.contextmanager
     def _agreeing(self, call: str) -> Iterator[dict[str, object]]:
-        """`Group.agreeing`, which also makes sure that all ranks mean the same kind of array."""
+        """`Group.agreeing`, which also compares the array's layout, dtype and device."""
         with self._layout._group.agreeing(call) as notes:
             notes["the array"] = (self._layout, self.dtype, self.device)
             yield notes
@@ -97,7 +98,7 @@ class Base:
 
     @property
     def _block(self) -> Array:
-        """The block, even if it is sparse, for a use that does not write to it."""
+        """The block, for reading only. Unlike `_local`, it may be sparse."""
         return self._local
 
     @property
@@ -210,7 +211,7 @@ def check_together(arrays: Sequence[Base]) -> None:
         raise ValueError("the operands lie on different GPUs. Move one with .to('cpu').to('gpu').")
 
 
-def check_dtype(dtype: Any) -> np.dtype[Any]:
+def check_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
     checked: np.dtype[Any] = np.dtype(dtype)
     if checked.hasobject or checked.subdtype:
         raise TypeError(f"dtype {checked} cannot be sent between ranks. Use a numeric dtype.")

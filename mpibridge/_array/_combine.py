@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import _device, _exchange
 from .._boxes import Partition, Shape
@@ -23,18 +24,22 @@ SMALL_BYTES = 2**16
 
 
 def _dims(u: Base, axes: Shape) -> list[int]:
+    """The dimensions of the process grid that split any of `axes`."""
     return [dim for dim, axis in enumerate(u._layout._partition.axes) if axis in axes]
 
 
 def across(u: Base, axes: Shape, partial: Array, function: Callable[[Array], Array]) -> Array:
-    """Apply `function` to the stack of `partial` from all ranks that share the `axes` with us.
+    """Combine `partial` from the ranks whose blocks differ from ours only along `axes`.
 
-    It gets some columns of the stack. It gives either one row for all, or a row for each rank.
+    Each rank's `partial` is flattened into one row of a stack, in rank order. `function` gets some
+    or all of the stack's columns, so it must treat each column alone. It returns one row that all
+    ranks get, as a sum does, or one row for each rank, as a scan does.
     """
     group = u._layout._group
     line = u._layout._partition.line(group.rank, _dims(u, axes))
     row = partial.reshape(1, -1)
-    # Only the ranks of a line are sure to have partial results of one size.
+    # An allgather takes all ranks, and needs partial results of one size. Those of ranks in
+    # different lines of the grid may differ.
     if len(line) == group.size and row.nbytes * len(line) <= SMALL_BYTES:
         rows = function(_exchange.allgather(row[0], group))
         return rows[group.rank if len(rows) > 1 else 0].reshape(partial.shape)
@@ -47,7 +52,7 @@ def across(u: Base, axes: Shape, partial: Array, function: Callable[[Array], Arr
 
 
 def _holders(u: Base, axes: Shape) -> list[int]:
-    """The rows of the stack that come from ranks with any element along `axes`."""
+    """The rows of the stack in `across` from ranks whose blocks are not empty along `axes`."""
     edges = u._layout._partition.edges
     sizes = ([b - a for a, b in itertools.pairwise(edges[dim])] for dim in _dims(u, axes))
     return [row for row, extent in enumerate(itertools.product(*sizes)) if all(extent)]
@@ -58,12 +63,18 @@ def _kept_shape(block: Array, axes: Shape) -> Shape:
 
 
 def summing_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """In native byte order. Like NumPy we add float16 in float32, or parts of a sum overflow."""
+    """The dtype to add in. As in NumPy, float16 is widened, or partial sums could overflow."""
     return np.dtype(np.float32) if dtype.char == "e" else dtype.newbyteorder("=")
 
 
 def reduce(
-    u: Base, block: Array, name: str, axes: Shape, dtype: Any = None, *, fetch: bool = False
+    u: Base,
+    block: Array,
+    name: str,
+    axes: Shape,
+    dtype: DTypeLike | None = None,
+    *,
+    fetch: bool = False,
 ) -> Array:
     """The reduction `name` of blocks laid out like `u`'s, with the `axes` kept at length 1.
 
@@ -94,7 +105,8 @@ def _first_in_block(u: Base, name: str) -> tuple[Array, Array]:
     xp, block = u.xp, u._local
     place = _device.first_extreme(name, block, None).reshape(1)
     value = block.take(place) if u.device == "gpu" else block.flat[place]
-    both = _device.put(xp.concatenate([*map(_device.as_bytes, (place, value))]), "cpu")  # One wait.
+    # Both are copied to the host together, so that we wait for a GPU only once.
+    both = _device.put(xp.concatenate([*map(_device.as_bytes, (place, value))]), "cpu")
     at = np.unravel_index(both[: place.nbytes].view(place.dtype), block.shape)
     corner = [start + i for (start, _), i in zip(u._layout._box, at, strict=True)]
     return np.ravel_multi_index(corner, u.shape), both[place.nbytes :].view(value.dtype)

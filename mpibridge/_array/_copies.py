@@ -36,7 +36,7 @@ LOST_IN_A_CALL = (
 )
 
 watched: dict[int, _Watch] = {}
-"""By the id of the array that all views of the copy keep alive."""
+"""The copies that are being watched, by the id of the array that owns the copy's memory."""
 
 # A program may keep a copy from every time step, and must not get slower with each. So reads and
 # assignments go through only these two parts of `watched`.
@@ -60,7 +60,7 @@ class Place(NamedTuple):
     block: tuple[int, tuple[int, ...], tuple[int, ...]]
     ranges: tuple[range, ...]
     memory: tuple[int, frozenset[tuple[int, int]]] | None
-    """Where this rank's lie, if it has any. That is the same through every view of the array."""
+    """The address and strides of this rank's elements, if any: the same through every view."""
 
     @classmethod
     def of(cls, block: Array, selection: Selection) -> Place:
@@ -86,7 +86,11 @@ class Place(NamedTuple):
 
 
 class _Watch:
-    """Our own calls say when they write. A plain array is watched by its checksum."""
+    """Tracks whether one copy has been changed, and warns at its end if the change was lost.
+
+    Our own calls report their writes. Once the user has the copy as a plain array, writes are found
+    by comparing checksums.
+    """
 
     def __init__(self, memory: Array, copy: Array, source: Array, place: Place, lost: str) -> None:
         self._lost = lost
@@ -128,7 +132,7 @@ class _Watch:
             self.await_read()
 
     def _end(self) -> None:
-        """Once the source is gone, nobody can tell the copy from a view."""
+        """Warn of a lost change, if there is one. Called when the copy or its source dies."""
         for ending in self._endings:
             ending.detach()
         self.stop_awaiting()
@@ -141,9 +145,10 @@ class _Watch:
 
 
 def watch(memory: Array, source: Array, place: Place, lost: str = LOST_IN_AN_INDEX) -> Array:
-    """The contiguous copy of a `place` in `source`, as an array whose death can be seen."""
+    """A watched view of `memory`, which is a contiguous copy of a `place` in `source`."""
     if isinstance(memory, np.ndarray):
-        # A view of this has it for its base, since NumPy looks no further than the last array.
+        # NumPy sets a view's base to the last ndarray in the chain of bases. The namespace ends
+        # that chain at `owner`, which therefore lives exactly as long as any view of the copy.
         data = _device.as_bytes(memory)
         holder = types.SimpleNamespace(data=data, __array_interface__=data.__array_interface__)
         owner = np.asarray(holder)
@@ -155,6 +160,7 @@ def watch(memory: Array, source: Array, place: Place, lost: str = LOST_IN_AN_IND
 
 
 def note_write(block: Array) -> None:
+    """Record a write into `block`. It raises if a function being fused has used that block."""
     _held.refuse_write(block)
     if watched and (found := watched.get(id(_device.owner(block)))):
         found.written = True

@@ -142,7 +142,8 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
         block, layout = self._block, self._layout
         if list(order) != sorted(order):  # A sparse block has no transpose that takes an order.
             block = block.T if self.ndim == 2 else block.transpose(order)
-            layout = Layout(partition, layout._comm, layout._group)  # Not Julia's, even if equal.
+            # `_with` could keep a memory order from Julia, which the transposed block lacks.
+            layout = Layout(partition, layout._comm, layout._group)
         return self._wrap(block, layout)
 
     @property
@@ -272,6 +273,7 @@ class SparseMatrix(DistArray):
 
 
 def on_one_rank(shape: _boxes.Shape, root: int, ranks: int) -> Partition:
+    """The partition in which `root` holds the whole array, and all other blocks are empty."""
     return Partition.slabs(shape, 0, [shape[0] * (rank == root) for rank in range(ranks)])
 
 

@@ -202,7 +202,7 @@ def scatter(
     return DistArray._wrap(_device.put(block, device), layout)
 
 
-def check_lengths(lengths: Any, count: int) -> tuple[float, ...]:
+def check_lengths(lengths: Sequence[float] | float, count: int) -> tuple[float, ...]:
     """Read the size of a box: one number for all of `count` axes, or one for each."""
     values = _device.put(_device.admit(lengths), "cpu")
     if values.dtype.kind not in "iuf":
@@ -220,7 +220,7 @@ def along(layout: Layout, axis: int, values: Array, device: str) -> DistArray:
 
 
 def check_holds_points(dtype: np.dtype[np.generic], last_index: int | None = None) -> None:
-    """An integer dtype serves only for indices."""
+    """Check that `dtype` can hold coordinates. Integers can only if these are indices."""
     is_integer = last_index is not None and dtype.kind in "iu"
     if dtype.kind not in "fc" and not is_integer:
         raise TypeError(f"dtype {dtype} cannot hold these coordinates. Use a floating one.")

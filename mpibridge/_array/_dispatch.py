@@ -17,7 +17,7 @@ from ._base import Base, check_together
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPARED_ELEMENTS = 2**16
-"""Of a plain array among the arguments, the ranks compare so many values."""
+"""The ranks compare only the first this many values of a plain array argument."""
 
 
 class Communicates(enum.Enum):
@@ -58,7 +58,8 @@ class Topic:
         """For a collective function. It is called only if all ranks have the same arguments.
 
         So it can check them with a plain ``raise``. Only a check of distributed *values* needs
-        `Group.agreeing`.
+        `Group.agreeing`. With `agrees_itself` nothing is compared here, and the function must do
+        so.
         """
         return self._entering(originals, Communicates.ALWAYS, not agrees_itself)
 
@@ -115,7 +116,7 @@ def distributed(values: Sequence[object]) -> Iterator[Base]:
 
 
 def described(value: Any, by_value: bool = True) -> object:
-    """An argument as something small, whose ``repr`` is the same on ranks that mean the same."""
+    """A small summary of an argument, whose ``repr`` the ranks compare in `Group.agreeing`."""
     if isinstance(value, Base):
         return value._layout, value.dtype, value.device
     if isinstance(value, list | tuple):
@@ -143,7 +144,7 @@ def _check_fit(name: str, entry: Entry, args: Sequence[Any], options: Mapping[st
 
 @functools.cache
 def misfit(function: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> str | None:
-    """What keeps `function` from taking so many positional arguments and these keywords."""
+    """What is wrong with calling `function` with `count` positional arguments and `keywords`."""
     signature = _signature(function)
     try:
         signature.bind(*range(count), **dict.fromkeys(keywords))

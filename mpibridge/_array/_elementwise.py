@@ -59,6 +59,7 @@ def broadcast(partitions: tuple[Partition, ...], plain: tuple[Shape, ...]) -> Pa
 
 
 def _merge(a: Partition, b: Partition) -> Partition | None:
+    """The partition with the splits of both, or None if they conflict."""
     if a.grid != b.grid:
         return None
     cuts = []
@@ -78,9 +79,8 @@ def common_layout(dist_arrays: Sequence[Base], plain: tuple[Shape, ...]) -> Layo
     layout = dist_arrays[0]._layout
     if plain or not all(other._layout._is(layout) for other in dist_arrays):
         layout = layout._with(broadcast(tuple(x._layout._partition for x in dist_arrays), plain))
-    for (
-        other
-    ) in dist_arrays:  # Only on the layout that Julia has given is a result of use to its plans.
+    # Prefer a layout that came from Julia, since its plans take arrays only on that one.
+    for other in dist_arrays:
         if other._layout._order and not layout._order and other._layout._is_like(layout):
             layout = other._layout
     return layout
@@ -134,7 +134,7 @@ def check_target(target: Base, layout: Layout) -> None:
 
 
 def summary(operand: Array) -> object:
-    """What ``MPIBRIDGE_CHECK=1`` compares of an operand: a scalar's value, or an array's form."""
+    """What ``MPIBRIDGE_CHECK=1`` compares: a scalar's value, or an array's shape or layout."""
     if isinstance(operand, Base):
         return operand._layout, operand.dtype
     shape = np.shape(operand)

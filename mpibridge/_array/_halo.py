@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,12 @@ class Halo(NamedTuple):
     widths: Shape
     periodic: tuple[bool, ...]
     was_requested: bool
-    """Whether it has any width, or the user has written out a width for each axis."""
+    """False for the default ``halo=0``, on which an exchange warns. True for ``halo=(0, 0)``."""
     transport: str
-    """The setting when the array was made. Ranks compare it then, and not in every exchange."""
+    """``MPIBRIDGE_TRANSPORT`` when the array was made, so that no exchange has to compare it."""
 
     @classmethod
-    def checked(cls, halo: Any, periodic: Any, ndim: int) -> Halo:
+    def checked(cls, halo: int | Sequence[int], periodic: int | Sequence[int], ndim: int) -> Halo:
         widths, flags = integers(halo, "halo"), np.asarray(periodic)
         widths = widths if np.iterable(halo) else widths * ndim
         if len(widths) != ndim or min(widths) < 0:
@@ -39,6 +40,7 @@ class Halo(NamedTuple):
         )
 
     def around(self, shape: Shape) -> Shape:
+        """The shape of a block with this halo."""
         return tuple(n + 2 * width for n, width in zip(shape, self.widths, strict=True))
 
     def interior(self, padded: Array) -> Array:

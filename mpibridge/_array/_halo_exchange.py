@@ -7,7 +7,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -20,12 +19,17 @@ from ._base import Base, collective
 from ._halo import Halo
 
 Range = tuple[int, int]
+Index = tuple[slice, ...]
 
 
 def _sources(
     edges: Shape, part: int, width: int, periodic: bool
 ) -> Iterator[tuple[int, Range, Range]]:
-    """Along one axis, what fills the padded range of `part`: whose, from where, and to where."""
+    """Along one axis, the ranges that fill the padded block of `part`.
+
+    Each comes as the part that owns it, its range in that part's padded block, and its range in
+    ours.
+    """
     n, low, high = edges[-1], edges[part] - width, edges[part + 1] + width
     at, high = (low, high) if periodic and n else (max(low, 0), min(high, n))
     while at < high:
@@ -39,7 +43,7 @@ def _sources(
 @functools.lru_cache(maxsize=64)
 def _plan(
     partition: Partition, halo: Halo, rank: int
-) -> tuple[list[tuple[Any, Any]], _exchange.Move]:
+) -> tuple[list[tuple[Index, Index]], _exchange.Move]:
     """The copies that wrap the unsplit axes around, and then the move along the split ones.
 
     The move takes the wrapped halos along. That fills the corners, and makes the messages of a slab
@@ -146,6 +150,7 @@ class Halos(Base):
 
     @functools.cached_property
     def _bound(self) -> dict[bool, tuple[list[tuple[Array, Array]], _transport.BoundMove]]:
+        """The local copies and the move of an exchange, cached for each value of `snapshot`."""
         return {}
 
     def _bind(self, halo: Halo, add: bool = False, snapshot: bool = False) -> _transport.BoundMove:

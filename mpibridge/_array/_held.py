@@ -1,4 +1,7 @@
-"""Refusing a write into an array whose values a fused function has used, but not yet read."""
+"""Refusing writes into the arrays that a function has used while `mpibridge.fuse` traces it.
+
+Their values are read only after the trace, so a write would change the result.
+"""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from ._elementwise import align, check_target, summary
 from ._selection import Selection, expand, has_arrays, reaches_across
 
 LARGEST_QUIET_COPY = 2**24
-"""The bytes that an index may give to every rank without a warning."""
+"""An index that copies more bytes than this to every rank gives a warning."""
 
 
 class Indexing(Base):
@@ -97,7 +97,7 @@ class Indexing(Base):
         return selection
 
     def _assign_in_place(self, entries: list[Any], value: Base) -> Selection | None:
-        """None if the value is not split as the selection is, which all ranks see alike."""
+        """Assign without messages, or on all ranks give None if the splits differ."""
         selection = Selection(entries, self._layout)
         target = self._wrap(self._local, self._layout._with(selection.result))
         while (

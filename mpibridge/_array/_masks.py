@@ -27,7 +27,7 @@ def _local_mask(u: Base, mask: Any) -> Array:
 
 
 def _chosen(u: Base, mask: Array) -> tuple[Base, Array, Partition]:
-    """`u` and its mask in C order, and where the chosen elements then lie."""
+    """`u` and `mask` flattened, and the partition of the selected elements. Collective."""
     flat, marks = flatten(u), flatten(u._wrap(mask, u._layout))._local
     count, partition = int(marks.sum()), flat._layout._partition
     if not partition.split:

@@ -1,4 +1,4 @@
-"""The methods of NumPy's arrays that its functions carry out, and the refusal of all others."""
+"""The ndarray methods that just call a NumPy function, and errors for those that we lack."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ class Methods(Indexing):
 
 
 class _Lacking(AttributeError, TypeError):
-    """It is what `hasattr` expects, and also what all else that we lack raises."""
+    """An AttributeError for `hasattr`, and a TypeError like every other unsupported call."""
 
 
 class _Refusal:

@@ -1,4 +1,4 @@
-"""The arithmetic operators, which compute into a temporary operand as NumPy's do."""
+"""The arithmetic operators. Like NumPy's, they reuse the memory of a temporary operand."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _NUMBERS = (int, float, complex, np.number)
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Operators, other: Any) -> Any:
         if getattr(other, "__array_ufunc__", ufunc) is None:
-            return NotImplemented  # The other operand has asked to be called.
+            return NotImplemented  # NumPy's convention for deferring to the other operand.
         operands = (other, self) if reflected else (self, other)
         if not (_is_large(self) or _is_large(other)):
             return ufunc(*operands)
@@ -34,7 +34,7 @@ def _is_large(operand: object) -> bool:
 
 
 def _is_ordinary(operand: object) -> bool:
-    """Any other operand might compute the result itself, and keep it."""
+    """False for a subclass or a foreign type, whose own ufunc could keep the result."""
     if isinstance(operand, Operators):
         return type(operand) is operand._result_class
     return type(operand) is np.ndarray or isinstance(operand, _NUMBERS)
@@ -42,7 +42,7 @@ def _is_ordinary(operand: object) -> bool:
 
 class Operators(Elementwise):
     _only_use: Use | None = None
-    """Of a temporary: the operand that it will be."""
+    """If this is a temporary, the one operator that will take it. See `_temporaries`."""
 
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
@@ -70,16 +70,18 @@ def _compute(ufunc: np.ufunc, operands: tuple[Any, ...], references: list[int]) 
             and not _temporaries.is_called_by_numpy()
         ):
             result = operand._wrap(ufunc(*operands, out=operand)._local, operand._layout)
-            del operand._local  # Should anything use it after all, it gets no wrong values.
+            del operand._local  # If it was no temporary after all, its next use fails loudly.
             break
     else:
         result = ufunc(*operands)
-    if not result._layout._group.checks:  # Else all ranks must have the same `out`.
+    # MPIBRIDGE_CHECK compares `out` between the ranks, and only some of them might reuse a block.
+    if not result._layout._group.checks:
         result._only_use = _temporaries.next_use(caller)
     return result
 
 
 def _can_hold(temporary: Operators, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """Whether the result has the dtype and the layout of `temporary`."""
     dist_arrays = [x for x in operands if isinstance(x, Operators)]
     layout = common_layout(dist_arrays, tuple(x.shape for x in operands if _device.of(x)))
     dtype = ufunc.resolve_dtypes((*map(_device.dtype_of, operands), None))[-1]

@@ -69,11 +69,11 @@ class Reduction:
             notes.update(ddof=float(call.ddof), exact=call.exact, out=described(call.out, False))
             notes.update(initial=described(call.initial), where=described(call.where))
         _copies.note_read(u._local)
-        # Only with no mask and no axis left is a mean one number, which can stay on the host.
+        # A result that is a single number can be left on the host, where the ranks combine it.
         self._ends_on_host = not call.keepdims and self._mask is None
 
     def _rehearsed_dtype(self) -> np.dtype[np.generic]:
-        """On one element NumPy judges the arguments alike on all ranks, empty ones included."""
+        """Make the call on one element, for NumPy's dtype and errors, alike on all ranks."""
         call, sample = self._call, np.zeros((1,) * self._u.ndim, self._u.dtype)
         given = {"dtype": call.dtype, "initial": call.initial}
         options: dict[str, object] = {key: x for key, x in given.items() if x is not None}
@@ -147,7 +147,7 @@ class Reduction:
         return (total / count).astype(total.dtype, copy=False)
 
     def _variance_or_std(self) -> Array:
-        """Two passes: the mean of the squares less the squared mean would cancel."""
+        """In two passes, since ``mean(u**2) - mean(u)**2`` loses digits under a large mean."""
         u, count = self._u, self._count()
         mean = self._mean(count)
         squares = u._local - (mean if _device.of(mean) == u.device else mean.flat[0])

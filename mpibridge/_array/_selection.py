@@ -56,7 +56,7 @@ def has_arrays(key: object) -> bool:
     return any(isinstance(e, list | tuple | range) or getattr(e, "ndim", 0) for e in entries)
 
 
-def expand(key: Any, ndim: int) -> list[Any]:
+def expand(key: object, ndim: int) -> list[Any]:
     """One integer or slice for each axis, with any None between them."""
     entries = list(key) if isinstance(key, tuple) else [key]
     for entry in entries:

@@ -53,7 +53,10 @@ def next_use(frame: FrameType) -> Use | None:
 
 @functools.lru_cache(maxsize=256)
 def _consumers(code: CodeType) -> dict[int, tuple[int, bool]]:
-    """It follows each operator's result on the stack, and gives up at an unknown instruction."""
+    """Map each operator's offset to the `offset` and `is_last` of its result's `Use`.
+
+    It follows each result on the stack, and gives up at an instruction that it does not know.
+    """
     found: dict[int, tuple[int, bool]] = {}
     depths: dict[int, int] = {}  # By the operator's offset, how many values lie above its result.
     for instruction in dis.get_instructions(code):
@@ -86,14 +89,14 @@ class _Probe:
 
 
 UNSHARED = _Probe() + 0
-"""The references to an operand that nothing else has."""
+"""What `references` counts for an operand that nothing else refers to."""
 
 _FRAMES = 20
-"""Of the C stack, so many reach from here past the caller of an operator's method."""
+"""This many frames of the C stack reach from here past the caller of an operator's method."""
 
 
 def is_called_by_numpy() -> bool:
-    """It says yes where the C library cannot tell."""
+    """Whether NumPy's C code has called the operator. True if there is no way to find out."""
     if not hasattr(libc := _libc(), "backtrace"):
         return True
     addresses = (ctypes.c_void_p * _FRAMES)()

@@ -14,7 +14,7 @@ from .._runtime._ending import GRACE
 from .._runtime._group import _builtin_kind
 
 _NOTE_BYTES, _MESSAGE_LENGTH = 2048, 400
-"""Behind the values lies room for a rank to say why it has left."""
+"""Each rank's window ends with room for its error, which the other ranks can read there."""
 
 
 class WindowMemory:

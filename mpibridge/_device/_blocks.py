@@ -80,7 +80,7 @@ def current(block: Array) -> contextlib.AbstractContextManager[Any]:
 
 
 def here(device: str) -> Callable[[], contextlib.AbstractContextManager[object]]:
-    """A maker of contexts in which the GPU is current again that is current now."""
+    """Remember the current GPU. The result makes contexts in which that one is current again."""
     if device == "cpu":
         return contextlib.nullcontext
     return functools.partial(cupy().cuda.Device, cupy().cuda.Device().id)
@@ -98,14 +98,14 @@ def put(array: Array, device: str) -> Array:
 
 
 def opaque(block: Array) -> Array:
-    """A view that a GPU can copy. CuPy's kernels refuse records whose fields are not aligned."""
+    """On a GPU, a view of records as raw bytes, since CuPy's kernels refuse unaligned fields."""
     if block.dtype.names is None or isinstance(block, np.ndarray):
         return block
     return block.view(f"V{block.dtype.itemsize}")
 
 
 def check_kernels_take(block: Array) -> None:
-    """Raise CuPy's error for such records, as it would only on ranks that hold some."""
+    """Raise CuPy's error for unaligned records on all ranks, also those with empty blocks."""
     if opaque(block) is not block:
         cupy().empty(3, block.dtype)[::2].copy()
 

@@ -120,8 +120,9 @@ def scan(name: str, block: Array, axis: int) -> None:
 def reduce(name: str, block: Array, axes: tuple[int, ...], **options: object) -> Array:
     """A reduction that keeps its axes.
 
-    Of a block that is not contiguous, such as one in a halo, CuPy gives each result at most one
-    block of threads. So few results are made from many, which one axis alone leaves.
+    For an array that is not contiguous, such as a block in a halo, CuPy uses at most one thread
+    block for each result. With few results that leaves the GPU idle, so we first reduce the
+    innermost axis alone, or make a contiguous copy.
     """
     function = getattr(xp_of(block), name)
     if not (_on_cpu(block) or block.flags.c_contiguous) and axes:

@@ -1,4 +1,4 @@
-"""The gate through which every array from outside enters."""
+"""Turning a user's array-likes into plain arrays, with a warning if masks or units are lost."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ _CACHE_LINE = 64
 
 
 def aligned(shape: Shape, dtype: DTypeLike, device: str = "cpu") -> Array:
-    """An empty array that starts on a cache line, where NumPy's own start within one."""
+    """An empty array that starts on a cache line, which `numpy.empty` does not promise."""
     if device == "gpu":
         return cupy().empty(shape, dtype)
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
@@ -24,7 +24,7 @@ def aligned(shape: Shape, dtype: DTypeLike, device: str = "cpu") -> Array:
 
 
 def spanned(block: Array) -> Array:
-    """What `view` needs to reach a block with positive strides: all from its first element on."""
+    """A contiguous array over all the memory of a block with positive strides, for `view`."""
     if block.flags.c_contiguous or not isinstance(block, np.ndarray):
         return block
     last = sum((n - 1) * stride for n, stride in zip(block.shape, block.strides, strict=True))
@@ -43,7 +43,7 @@ def clear(block: Array) -> None:
 
 
 def overlap(one: Array, other: Array) -> bool:
-    """Whether two arrays share memory. It says yes where it would take long to find out."""
+    """Whether two arrays share memory. True also if it would take long to find out."""
     if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
         are_on_gpus = of(one) == of(other) == "gpu"
         if not (are_on_gpus and cupy().may_share_memory(one, other)):

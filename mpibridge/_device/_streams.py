@@ -67,7 +67,7 @@ def _side_stream(gpu: int) -> Stream:
 
 @contextlib.contextmanager
 def beside_the_stream(after: Event) -> Iterator[None]:
-    """Work that is queued here follows only `after`. The current stream's next work follows it."""
+    """Queue work on a side stream, behind `after`. The current stream then waits for it."""
     with (side := _side_stream(cupy().cuda.Device().id)):
         side.wait_event(after)
         yield
@@ -93,7 +93,7 @@ def settle(block: Array) -> None:
 
 
 def mpi_can_share(block: Array) -> bool:
-    """MPI shares GPU memory between processes in a way that the stream-ordered pool forbids."""
+    """False for memory from CUDA's stream-ordered pool, which MPI cannot share by CUDA IPC."""
     memory = block.data.mem
     return getattr(memory, "identity", type(memory).__name__) != "MemoryAsync"
 

@@ -101,7 +101,7 @@ def _own_kernel(ufunc: np.ufunc, dtype: np.dtype[np.generic], given: Loop) -> Ca
 
 
 def dtype_of(operand: object) -> np.dtype[np.generic] | type:
-    """Python's numbers stand for themselves, since they take the dtype of the other operands."""
+    """The dtype, or for a Python number its type, which NumPy promotes as a weak scalar."""
     if type(operand) in (int, float, complex):
         return type(operand)
     return operand.dtype if hasattr(operand, "dtype") else np.asarray(operand).dtype

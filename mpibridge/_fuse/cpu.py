@@ -23,8 +23,10 @@ MOST_SMALL_POINTS = 2**15
 TILE_POINTS = 2**16
 
 PASSES_PER_CALL = {"f": 16, "d": 12}
-"""Where NumPy has vector code for a function such as ``exp``, numba calls the C library for each
-point. By the dtype, that loses as much time as so many of NumPy's simple passes take."""
+"""By dtype, the time that compiling a function such as ``exp`` loses, in simple NumPy passes.
+
+NumPy has vector code for these functions, whereas numba calls the C library for each point.
+"""
 
 _LIBRARY_CALLS = frozenset({*TRANSCENDENTALS, "power", "float_power", "arctan2"})
 
@@ -51,6 +53,7 @@ def _passes_lost(call: Operation) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _pays(formula: Formula) -> bool:
+    """Whether compiling saves more passes over memory than its library calls cost."""
     operations = [step.operation for step in formula.steps]
     lost = sum(_passes_lost(operation) for operation in operations if not _is_simple(operation))
     return source.can_compile(formula) and lost <= sum(map(_is_simple, operations))
@@ -59,7 +62,7 @@ def _pays(formula: Formula) -> bool:
 def _with_small_steps_done(
     formula: Formula, inputs: Sequence[Array], points: int
 ) -> tuple[Formula, Sequence[Array]]:
-    """Compute the likes of ``sin(x)`` once for each coordinate, and not for each point."""
+    """Do costly steps on broadcast inputs, such as ``sin(x)``, before the loop."""
     early, rest, kept = _split(formula, tuple([x.shape for x in inputs]), points)
     if not early:
         return formula, inputs

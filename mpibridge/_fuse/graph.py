@@ -86,7 +86,7 @@ broadcast = functools.lru_cache(maxsize=256)(np.broadcast_shapes)
 
 
 def ancestry(results: Iterable[Node]) -> list[Node]:
-    """All that `results` are computed from, and they themselves, in the order of the trace."""
+    """`results` and all nodes that they depend on, in the order of the trace."""
     found: dict[int, Node] = {}
     pending = list(results)
     while pending:

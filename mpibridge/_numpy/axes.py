@@ -31,7 +31,7 @@ from .topics import AXES
 
 
 def _numbered(u: DistArray) -> Array:
-    """An empty array whose lengths number its axes, so that its shape shows where they go."""
+    """An empty array whose axis ``i`` has length ``i``, so its shape shows a permutation."""
     return np.empty(range(u.ndim))
 
 
@@ -72,7 +72,7 @@ _ADDED_AXES = {
     (3, 1): (0, 2),
     (3, 2): (2,),
 }
-"""By the number of axes that an array must have, and the number that it has."""
+"""The axes that ``np.atleast_*d`` adds, by the ndim that is wanted and the array's own."""
 
 
 def at_least(ndim: int, *arys: Operand) -> Array:

@@ -25,13 +25,13 @@ from .placing import (
 from .topics import REDUCTIONS
 
 TILE = {"cpu": 2**15, "gpu": 2**24}
-"""So many values are put into their bins at a time."""
+"""The number of values that are put into their bins at a time."""
 
 Limits = tuple[float, float]
 
 
 def _blocks(*operands: Operand) -> tuple[DistArray, list[Array]]:
-    """Of arrays with one shape: the first distributed one, and each one's block on its layout."""
+    """The first distributed operand, and each operand's block on its layout. Collective."""
     arrays = [as_array(x) for x in operands]
     if len(shapes := {x.shape for x in arrays}) > 1:
         raise ValueError(f"the values and weights must have one shape, but have {sorted(shapes)}.")
@@ -48,19 +48,19 @@ def _on_host(bins: Array) -> Array:
 
 
 def _extremes(x: Array) -> Array:
-    """Two values from which NumPy makes the same edges as from all."""
+    """The minimum and the maximum, from which NumPy makes the same edges as from all values."""
     if not x.size:
         return tiny_like(x).ravel()
     return np.array([_device.put(end, "cpu") for end in (x.min(), x.max())], x.dtype)
 
 
 def _searched_bins(values: Array, edges: Array) -> Array:
-    """Bin 0 lies below the edges, and the last bin above them. The last edge lies inside."""
+    """Each value's bin, from 1. Values below and above the edges get 0 and ``len(edges)``."""
     return _device.searchsorted(edges, values, "right") - (values == edges[-1])
 
 
 def _bins(values: Array, edges: Array) -> Array:
-    """A CPU first guesses that the edges are evenly spaced, since it searches slowly."""
+    """As `_searched_bins`. A CPU assumes even edges, and searches only where that was wrong."""
     if _device.of(values) == "gpu" or len(edges) < 2 or values.dtype.kind not in "iuf":
         return _searched_bins(values, edges)
     first, last = float(edges[0]), float(edges[-1])

@@ -184,7 +184,7 @@ def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray
 
 
 def _with_lengths(old: Partition, axis: int, lengths: list[int], rank: int) -> Partition:
-    """The same partition, once each rank's block has its one of `lengths` along `axis`."""
+    """`old` with new lengths along `axis`: ``lengths[r]`` for the block of rank ``r``."""
     dims = [dim for dim, split in enumerate(old.axes) if split == axis]
     cuts = (0, *itertools.accumulate(lengths[peer] for peer in old.line(rank, dims)))
     edges = tuple(cuts if dim in dims else kept for dim, kept in enumerate(old.edges))

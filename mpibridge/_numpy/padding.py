@@ -19,7 +19,11 @@ from .topics import MOVES
 
 
 class Margin(NamedTuple):
-    """One side of axis 0 of `area`. Distances count outwards, from the far end of the values."""
+    """The padding on one side of axis 0 of `area`.
+
+    Distances count towards this side from the opposite end of the array's values. So the values lie
+    at 0 to `length`, and the padding at `length` to `end`, whichever side it is.
+    """
 
     area: DistArray
     start: int
@@ -61,7 +65,7 @@ def _wrap(margin: Margin, _: object) -> None:
 
 
 def _mirror(skipped: int, margin: Margin, reflect_type: str | None) -> None:
-    """As `_wrap`, but mirrored at the last filled point, of which so many copies are `skipped`."""
+    """As `_wrap`, but mirrored. `skipped` is 1 if the edge point is not repeated, and else 0."""
     if margin.length <= skipped:
         return _edge(margin)
     filled = margin.length

@@ -1,4 +1,8 @@
-"""Reading and writing through index arrays: each entry is sent to the rank that owns its place."""
+"""Reading and writing through index arrays.
+
+An *entry* is one position of the broadcast index arrays, and picks one *row* of the indexed array,
+the *table*. Each entry is sent to the rank that owns its row.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +58,7 @@ def _needs_no_messages(table: DistArray, index: Picking) -> bool:
 
 
 def _layout_of_entries(u: DistArray, index: Picking, in_c_order: bool = False) -> Layout:
-    """Which rank sees to which entries of the index. That is where they lie, if it will do."""
+    """Which rank handles which entries: if possible, the one that holds them already."""
     first = next((axis for axis, n in enumerate(index.shape) if n > 1), 0)
     for array in distributed(index.arrays):
         axes = array._layout._partition.axes
@@ -65,13 +69,14 @@ def _layout_of_entries(u: DistArray, index: Picking, in_c_order: bool = False) -
 
 
 def _entries(table: DistArray, index: Picking, layout: Layout) -> tuple[Array, ...]:
-    """This rank's entries of each index array, as a line."""
+    """This rank's entries of each index array, flattened and checked against the bounds."""
     blocks = [block_on(array, layout, table.device) for array in index.arrays]
     with table._agreeing("indexing with arrays"):
         return tuple(in_range(b, n).reshape(-1) for b, n in zip(blocks, table.shape, strict=False))
 
 
 def _everywhere(table: DistArray, index: Picking) -> Layout:
+    """The layout in which every rank handles all entries."""
     return table._layout._with(partition_of(table).renumber(index.shape, {}))
 
 
@@ -86,7 +91,7 @@ def _layout_of_rows(table: DistArray, index: Picking, index_layout: Layout) -> L
 
 
 class _Requests:
-    """Some entries of an index, sorted by the ranks that own their places in `table`."""
+    """A batch of this rank's entries, sorted by the ranks that own their rows of `table`."""
 
     def __init__(self, table: DistArray, entries: tuple[Array, ...], batch: slice) -> None:
         self._layout, self._most = table._layout, 2 * (batch.stop - batch.start)
@@ -165,7 +170,7 @@ def _rows_to_write(value: Array, layout: Layout, index: Picking, device: str) ->
 
 
 def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | None) -> None:
-    """Entries reach their owner in C order, so that of repeated ones the last counts."""
+    """Assign, or apply ``ufunc.at``. Except for sums, repeated entries arrive in C order."""
     with u._agreeing("writing through index arrays"):
         if not _device.writeable(u._local):
             raise ValueError("assignment destination is read-only")

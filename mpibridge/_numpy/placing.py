@@ -1,4 +1,4 @@
-"""The move of boxes, as NumPy's functions need it: other partitions, windows and overlaps."""
+"""Shared helpers: choosing a partition, moving an array onto it, and views of boxes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Axes = int | Sequence[int]
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 MOST_IMBALANCE = 1.25
-"""To have some axes whole, the largest block may grow by this factor."""
+"""How much the largest block may grow when an array is moved to make some axes unsplit."""
 
 
 def as_array(x: Operand) -> Array:
@@ -38,13 +38,13 @@ def first_distributed(*operands: object) -> DistArray:
 
 
 def shape_only(x: Operand, shape: Shape | None = None) -> NDArray[np.generic]:
-    """An array like `x` that takes no memory. On it NumPy judges arguments and gives shapes."""
+    """An array like `x` that takes no memory, for NumPy to work out a result's shape."""
     x = as_array(x)
     return np.broadcast_to(np.zeros((), x.dtype), x.shape if shape is None else shape)
 
 
 def tiny_like(x: Operand, longest: int = 1) -> Array:
-    """A tiny array with the dtype and the axes of `x`, on which NumPy can rehearse a call."""
+    """Zeros with the dtype and ndim of `x`, for NumPy to check arguments and pick a dtype."""
     x = as_array(x)
     return np.zeros([min(n, longest) for n in x.shape], x.dtype)
 
@@ -106,7 +106,10 @@ def split_only(u: DistArray, axes: Collection[int]) -> DistArray:
 
 
 def keeping_whole(old: Partition, axes: Collection[int]) -> Partition | None:
-    """The partition with the smallest blocks that splits none of `axes`, if there are others."""
+    """A partition that splits none of `axes`, or None if the array has no other axes.
+
+    It is `old` if that will do, and else the one with the smallest blocks.
+    """
     if old.split.isdisjoint(axes):
         return old
     return min(_alternatives(old, axes), key=lambda new: math.prod(new.largest), default=None)
@@ -156,7 +159,7 @@ def widened(
 
 
 def read_boxes(u: DistArray, boxes: Partition) -> Array:
-    """This rank's one of `boxes` of `u`, to be read only. Collective."""
+    """This rank's box of `u` under `boxes`, which may be `u`'s own block. Collective."""
     if boxes.same_boxes(partition_of(u)):
         return u._local
     return _exchange.moved(u._local, partition_of(u), boxes, u._layout._group)
@@ -188,7 +191,7 @@ def _is_aligned(x: DistArray, partition: Partition) -> bool:
 
 
 def watched_copy(copy: DistArray, u: DistArray) -> DistArray:
-    """`copy` holds all of `u`, where NumPy has a view. Warn if a write into it is lost."""
+    """Mark `copy` as a copy of `u` where NumPy gives a view, so that a lost write warns."""
     if not u.size:
         return copy
     everything = _copies.Place.of(u._local, Selection([slice(None)] * u.ndim, u._layout))

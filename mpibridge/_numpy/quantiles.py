@@ -53,7 +53,7 @@ _PICKING = {"inverted_cdf", "closest_observation", "lower", "higher", "nearest"}
 
 
 class _Request:
-    """What is asked of each line. All its arrays have a row for each quantile."""
+    """The quantiles to take of each line. Its arrays have a row for each quantile."""
 
     def __init__(
         self, q: Array, method: str | None, skips_nans: bool, dtype: np.dtype[np.generic]
@@ -64,7 +64,10 @@ class _Request:
         self.met_only_nans = False
 
     def answer(self, length: int, nans: Array, pick: Callable[[Array], Array]) -> Array:
-        """For lines with so many `nans`, where `pick` gives their sorted values at positions."""
+        """The quantiles of lines of `length` values, of which `nans` are NaN.
+
+        `pick` gives the values at given positions of the sorted lines.
+        """
         xp, counts = _device.xp_of(nans), length - nans
         if not (length and nans.size and self.q.size):
             return xp.full((len(self.q), nans.size), np.nan if not length else 0, self.dtype)
@@ -77,7 +80,7 @@ class _Request:
         result = self._between(low, high, place - below).astype(self.dtype, copy=False)
         self.met_only_nans |= self._skips_nans and not counts.all()
         if self._skips_nans or self.dtype.kind not in "fc":
-            return result  # The first value of a line with nothing but NaNs is one too.
+            return result  # A line of only NaNs has given its first value, a NaN.
         return xp.where(nans > 0, self.dtype.type(np.nan), result)
 
     def _between(self, low: Array, high: Array, share: Array) -> Array:
@@ -144,7 +147,8 @@ def _order_statistics(
         block = _of_split_lines(u, axes, request)
     layout = u._layout._with(left_of(partition_of(u)))
     result = placed(DistArray._wrap(block.reshape(layout.local_shape), layout), home)
-    if any(u._layout._group.allgather(request.met_only_nans)):  # A warning may be an error.
+    # All ranks warn, since a filter may turn the warning into an error.
+    if any(u._layout._group.allgather(request.met_only_nans)):
         warnings.warn("All-NaN slice encountered", RuntimeWarning, stacklevel=2)
     return u._result(result._local, home)
 

@@ -53,7 +53,7 @@ def _replacing_nans(value: float, method: str, u: DistArray, options: dict[str, 
 def _extreme_without_nans(
     beyond: float, method: str, u: DistArray, options: dict[str, Array]
 ) -> Array:
-    """`beyond` is the value that never wins."""
+    """NaNs are replaced by `beyond`: infinity for a minimum, and its negative for a maximum."""
     out = options.pop("out", None)
     result = _replacing_nans(beyond, method, u, options)
     if "initial" not in options:
@@ -74,7 +74,7 @@ _WITHOUT_NANS: dict[str, _Way] = {
     **dict.fromkeys(["min", "argmin"], functools.partial(_extreme_without_nans, np.inf)),
     **dict.fromkeys(["max", "argmax"], functools.partial(_extreme_without_nans, -np.inf)),
 }
-"""How each method passes over NaNs."""
+"""How the ``nan`` version of each method ignores NaNs."""
 
 
 def _without_nans(method: str) -> Callable[..., Array]:

@@ -47,7 +47,7 @@ def ravel(a: DistArray, order: str = "C") -> Array:
 
 
 def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool | None) -> Array:
-    """A block alone can mislead, so the result is a view on all ranks or on none."""
+    """Reshape to a view on all ranks or on none. One rank's block cannot decide that."""
     result = reshaped(u, shape)
     shares_memory = _device.owner(result._local) is _device.owner(u._local)
     votes = u._layout._group.allgather((looks_like_view, shares_memory or not result._local.size))

@@ -1,6 +1,7 @@
 """``np.sort``, ``np.argsort`` and ``np.unique``.
 
-Many lines are shared out among the ranks and sorted there. Few are each sorted by all ranks.
+If there are enough lines, each rank gets whole lines and sorts them alone. Otherwise all ranks sort
+one line after another together.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ from .topics import BY_VALUE
 
 
 def _delivery(u: DistArray, ordered: Array, target: Partition) -> _items.Delivery:
-    """What brings each rank exactly the values that belong into its part of the line `target`."""
+    """The delivery that gives each rank the values of its block of the sorted line."""
     cuts = counts_before(u, ordered, np.array(target.edges[0][1:-1], np.int64))
     return _items.delivery(u._layout._group, np.diff(cuts, prepend=0, append=ordered.size))
 
@@ -48,7 +49,7 @@ def _sorted_line(u: DistArray, target: Partition) -> Array:
 
 
 def _order_of_line(u: DistArray, target: Partition) -> Array:
-    """This rank's part of the stable order of a line."""
+    """This rank's block of the stable ``argsort`` of a 1-D array."""
     order = _device.argsort(u._local)
     values = u._local[order]
     order += u._layout._box[0][0]

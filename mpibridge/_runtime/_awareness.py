@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from .. import _gpus, _settings
 from ._library import symbols
@@ -52,7 +51,7 @@ def _detected() -> CudaAwareness:
     return judge(MPI.Get_library_version(), symbols(), os.environ)
 
 
-def judge(banner: str, lib: Any, env: Mapping[str, str]) -> CudaAwareness:
+def judge(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> CudaAwareness:
     """Judge by the library's description of itself, its symbols and its variables."""
     # The relatives of MPICH come before it, because their banners name it too.
     for pattern, judge_vendor in (
@@ -81,7 +80,7 @@ def _on(env: Mapping[str, str], name: str) -> bool:
     return env.get(name, "").strip().lower() in ("1", "yes", "true", "on", "enable")
 
 
-def _open_mpi(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
+def _open_mpi(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
     if not hasattr(lib, "MPIX_Query_cuda_support"):
         return None, "The library calls itself Open MPI, but has no MPIX_Query_cuda_support."
     answer = lib.MPIX_Query_cuda_support()
@@ -108,14 +107,14 @@ def _open_mpi(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
     )
 
 
-def _query(lib: Any) -> bool | None:
+def _query(lib: ctypes.CDLL) -> bool | None:
     answer, cuda = ctypes.c_int(), 0
     if not hasattr(lib, "MPIX_GPU_query_support"):
         return None
     return None if lib.MPIX_GPU_query_support(cuda, ctypes.byref(answer)) else bool(answer.value)
 
 
-def _mpich(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
+def _mpich(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
     if _major(banner) < 4:
         return None, "MPICH before version 4 is not asked, because that can abort the job."
     answer = _query(lib)
@@ -129,7 +128,7 @@ def _mpich(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
     )
 
 
-def _cray(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
+def _cray(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
     # With the variable set, MPI_Init fails unless the GPU transport library is linked.
     if _on(env, "MPICH_GPU_SUPPORT_ENABLED"):
         return True, "Cray MPICH has started with MPICH_GPU_SUPPORT_ENABLED=1."
@@ -138,7 +137,7 @@ def _cray(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
     )
 
 
-def _intel(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
+def _intel(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
     if env.get("I_MPI_OFFLOAD", "0").strip() in ("", "0"):
         return False, "Intel MPI takes GPU memory only with I_MPI_OFFLOAD=1."
     version = re.search(r"(20\d\d)\.(\d+)", banner)
@@ -155,7 +154,7 @@ def _built_with_cuda(banner: str) -> bool:
     return re.search(r"--(enable|with)-cuda(?![-\w]|=no)", banner) is not None
 
 
-def _mvapich(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
+def _mvapich(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
     if env.get("MVP_ENABLE_GPU", "").strip() == "0":
         return False, "MVAPICH runs with MVP_ENABLE_GPU=0."
     if _major(banner) >= 4 and (answer := _query(lib)) is not None:
@@ -168,7 +167,7 @@ def _mvapich(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
     return None, f"{names[0]} is on, but nothing shows that this MVAPICH was built with CUDA."
 
 
-def _parastation(banner: str, lib: Any, env: Mapping[str, str]) -> Verdict:
+def _parastation(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
     if not _on(env, "PSP_CUDA"):
         return False, "ParaStation MPI takes GPU memory only with PSP_CUDA=1."
     if not hasattr(lib, "MPIX_Query_cuda_support"):

@@ -71,7 +71,7 @@ def _abort_before_start(reason: str, status: int) -> None:
 
 
 class _Exit(SystemExit):
-    """Python tells no hook the exit status, but it does read it from here."""
+    """A SystemExit that records its status when Python reads it, since `atexit` is not told."""
 
     @property
     def code(self) -> Any:

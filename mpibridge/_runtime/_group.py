@@ -27,7 +27,7 @@ groups: list[Group] = []
 
 
 class Deserted(RuntimeError):
-    """Another rank has given up what all were doing, and does not wait to explain."""
+    """Another rank has left a window by an error, and is no longer in step with this one."""
 
     def __init__(self, message: str, rank: int = 0) -> None:
         super().__init__(message)
@@ -161,7 +161,7 @@ class Group:
         self._unanswered = [vote for vote in self._unanswered if vote[0]]
 
     def free_abandoned(self) -> None:
-        """Only where all ranks are known to come: after an agreement, or once all have left."""
+        """Free what errors left behind. Call it only after an agreement, or once all have left."""
         while self.abandoned:
             self.abandoned.pop()()
 
@@ -187,6 +187,10 @@ class Group:
         deserting: bool = False,
         raced: bool = False,
     ) -> tuple[Request, array[int], array[int]]:
+        """Start the reduction that ends an agreement. Give its request, input and output.
+
+        It takes maxima, so sending both ``digest`` and ``-digest`` shows whether all are equal.
+        """
         who = self.rank + 1
         mine = array("q", [failed, digest, -digest, who * leaving, who * deserting, raced])
         ballot = array("q", mine)
@@ -268,7 +272,7 @@ def _by_value(note: object) -> object:
     """Notes are compared by their ``repr``, which for equal dtypes can differ."""
     if type(note) is tuple or type(note) is list:
         return type(note)(map(_by_value, note))
-    if type(note).__module__ == "numpy.dtypes":  # One may state the byte order that it has anyway.
+    if type(note).__module__ == "numpy.dtypes":  # A native byte order may be spelt out or not.
         return str(note.newbyteorder("=") if note.isnative else note)  # type: ignore[attr-defined]
     return note
 

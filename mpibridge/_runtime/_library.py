@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from typing import Any
 
 
 def cannot_load(reason: object) -> RuntimeError:
@@ -30,12 +29,12 @@ def library() -> tuple[str, str]:
     return f"{vendor} {'.'.join(map(str, version))}", path_of(symbols().MPI_Init)
 
 
-def path_of(function: Any) -> str:
+def path_of(function: object) -> str:
     """The absolute path of the file that holds a C function, or nothing."""
     return os.path.abspath(name) if (name := file_of(function)) else ""
 
 
-def file_of(function: Any) -> str:
+def file_of(function: object) -> str:
     """That file as the loader names it, for which the current folder need not exist."""
     info = (ctypes.c_char_p * 4)()  # A Dl_info, whose first field is the path.
     _process().dladdr(function, info)

@@ -13,10 +13,10 @@ RACE = (
 
 
 class Turn:
-    """Held for the whole of a collective call. A thread that holds it may take it again.
+    """A reentrant lock that a thread holds for the whole of a collective call.
 
-    On one rank, other threads wait for it. On more, the order in which they would get it is a race
-    that each rank decides alone, so the calls fail and `on_race` is called, once.
+    On one rank, other threads wait for it. On more, threads could get it in a different order on
+    each rank. So contention is an error: the calls fail, and `on_race` is called once.
     """
 
     def __init__(self, alone: bool, on_race: Callable[[], None]) -> None:

@@ -47,7 +47,8 @@ def _look(since: dict[int, float], seconds: float) -> dict[int, float]:
     for thread, frame in sys._current_frames().items():
         if _module(frame) not in _WAITING_MODULES:
             continue
-        # The next call may get a frame at the same address, but not with this flag cleared.
+        # Clearing this flag marks the frame as seen. Its id would not do: a later call's frame
+        # may get the same one.
         is_new, frame.f_trace_lines = frame.f_trace_lines, False
         found[thread] = now if is_new else since.get(thread, now)
         if now - found[thread] >= seconds:

@@ -60,7 +60,7 @@ def obstacle(group: _runtime.Group, device: str) -> str:
 
 
 def _reason_for_messages(group: _runtime.Group, wanted: str, block: int) -> str:
-    """One that each rank can see by itself, if there is one."""
+    """A reason to use messages that needs no communication to find, or else an empty string."""
     if group.size == 1 or not block:
         return "no data moves between ranks"
     if wanted == "mpi":

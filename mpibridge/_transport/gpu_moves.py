@@ -44,7 +44,7 @@ class _Copies:
 
 
 class SharedMove:
-    """As `_exchange.Bound`. What goes to the node's ranks is queued whole when it starts.
+    """As `_exchange.Bound`, but `start` queues all copies within the node on the GPU's stream.
 
     `move_of` gives any rank's part of the move, from which this rank learns where to write.
     """

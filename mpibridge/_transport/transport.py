@@ -38,14 +38,16 @@ class Transport:
     def memory(self) -> Memory:
         """Ask anew in each call, since a shared work space moves when another plan enlarges it."""
         if self.work_space.node:
-            self._group.comm  # noqa: B018  It raises if the window may be gone, or is a parent's.
+            # It raises if the communicator was freed, or this is a forked process.
+            self._group.comm  # noqa: B018
         if self._buffers is not self.work_space.buffers:
             self._bind()
         return self._memory
 
     def post(self, post: Post) -> None:
         exchange = self._kept.get(post) or _Exchange(self._group, post, self._memory)
-        if not exchange.packs:  # Packed copies would add up to a block.
+        # Caching the packing buffers of all rounds would take as much memory as a whole block.
+        if not exchange.packs:
             self._kept[post] = exchange
         self._under_way[post] = exchange
         exchange.start()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -14,13 +14,13 @@ from ._kinds import KINDS
 from ._transform import NORMS
 
 
-def check_axes(axes: Any, ndim: int) -> Shape:
+def check_axes(axes: int | Sequence[int] | None, ndim: int) -> Shape:
     return normalize_axis_tuple(
         range(ndim) if axes is None else integers(axes, "axes"), ndim, "axes"
     )
 
 
-def check_kinds(kinds: Any, axes: Shape) -> tuple[str, ...]:
+def check_kinds(kinds: Sequence[str] | None, axes: Shape) -> tuple[str, ...]:
     kinds = "fft" if kinds is None else kinds
     names = (kinds,) * len(axes) if isinstance(kinds, str) else tuple(kinds)
     if len(names) != len(axes):
@@ -49,7 +49,7 @@ def check_engine(engine: str | None) -> str:
     return _settings.choice("FFT_ENGINE", "engine", engine)
 
 
-def check_workers(workers: Any, engine: str) -> int:
+def check_workers(workers: int | None, engine: str) -> int:
     """The number of threads. As in SciPy, -1 means all cores; here, all that are this rank's."""
     if workers is None:
         return 1

@@ -60,7 +60,7 @@ _OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"
 
 
 def _check_one_axis(n: object, axis: object, ndim: int) -> None:
-    """It is stricter than the check of `s` and `axes`, and raises SciPy's other kinds of error."""
+    """Check `n` and `axis`, for which SciPy raises other errors than for `s` and `axes`."""
     if not isinstance(axis, SupportsIndex) or not isinstance(n, SupportsIndex | None):
         raise TypeError(f"n and axis must be integers, but are {n!r} and {axis!r}.")
     if not -ndim <= operator.index(axis) < ndim:

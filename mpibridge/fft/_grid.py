@@ -51,7 +51,7 @@ def dealiasing(
 
 
 def _between_walls(rule: str, kind: str, n: int) -> tuple[int, Band]:
-    """The rule of a Fourier axis, for the period that mirroring the box gives."""
+    """Dealias a cosine or sine axis, as half of a Fourier axis. Give its length and its band."""
     trig = TRIG[kind]
     intervals = n + trig.extra
     # Mode `i` has `i + b` half waves in the box, and is kept if they are fewer than this.

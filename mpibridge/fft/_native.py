@@ -103,7 +103,7 @@ class Engine:
         self._kernels.compile(
             [stage for forward in self._wanted for stage in self._stages[forward]]
         )
-        self._transport = None  # Its memory is free for the next.
+        self._transport = None  # Free its memory before the new one allocates.
         choice = self._choose()
         with self._group.agreeing("planning a transform"):
             self._transport = self._new_transport(choice)
@@ -188,7 +188,7 @@ class Engine:
 
 
 def _lies_in_rows(block: Array, dtype: Inexact) -> bool:
-    """Whether kernels can reach a block where it is, as they can one with a halo."""
+    """Whether kernels can use `block` without a copy: its rows must be contiguous."""
     if block.dtype != dtype or (isinstance(block, np.ndarray) and not block.flags.aligned):
         return False
     strides = block.strides

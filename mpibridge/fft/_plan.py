@@ -235,7 +235,7 @@ class Plan:
         return tuple(k.copy() for k in self._cached_wavenumbers(real_dtype(self._transform.dtype)))
 
     def _cached_wavenumbers(self, dtype: Inexact) -> tuple[DistArray, ...]:
-        """They are the plan's own, and must not be changed or given out."""
+        """The plan's own arrays, which callers must not change or hand to the user."""
         if dtype not in self._wavenumbers:
             layout, device = self.spectral_layout, self._transform.device
             with self._runner.on_its_gpu():

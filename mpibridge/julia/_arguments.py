@@ -82,9 +82,8 @@ class Arguments:
         self._holds[id(value)], start = None, len(self._found)
         found = [self._search(item, place + step) for step, item in _steps_into(value)]
         self._holds[id(value)] = any(found)
-        if not (
-            any(found) or isinstance(value, tuple | FromJulia)
-        ):  # Its plain arrays cross untouched.
+        # Any other container is passed by reference, so the plain arrays in it are not converted.
+        if not (any(found) or isinstance(value, tuple | FromJulia)):
             self._found[start:] = [x for x in self._found[start:] if not _device.of(x[1])]
         return any(found)
 

@@ -79,7 +79,10 @@ def contract(
 
 
 class Contraction:
-    """How the ranks share out a product. Making this plan does not communicate."""
+    """How the ranks share out a product. Making this plan does not communicate.
+
+    The *leader* is the largest distributed operand, whose splits the loops follow.
+    """
 
     def __init__(self, name: str, terms: Sequence[Term], output: str) -> None:
         self._name, self._terms, self._output = name, terms, output
@@ -115,6 +118,7 @@ class Contraction:
         return not all(map(self._fits, self._distributed))
 
     def _fits(self, term: Term) -> bool:
+        """Whether the ranks can read their parts of `term` without gathering a large array."""
         u = term.array
         if term is self._leader or self._split_labels <= self._spanned(term):
             return True

@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import _device, _exchange
 from .._array import DistArray, _combine, check_array
@@ -59,7 +60,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
 
 
 @PRODUCTS.collective(np.trace, agrees_itself=True)
-def trace(a: DistArray, offset: int = 0, *, dtype: Any = None) -> Any:
+def trace(a: DistArray, offset: int = 0, *, dtype: DTypeLike | None = None) -> Any:
     if a.ndim != 2:
         raise (
             unsupported("numpy.trace of more than two axes")

@@ -27,7 +27,7 @@ from ._products import matmul
 def rehearse(
     function: Callable[..., Array], *operands: Array, out: Array | None = None, **options: object
 ) -> np.dtype[np.generic]:
-    """Call `function` on specimens, so that NumPy raises its own errors and picks the dtype."""
+    """Call `function` on tiny arrays, so that NumPy raises its own errors and picks the dtype."""
     if out is not None:
         options["out"] = tiny_like(out) if isinstance(out, DistArray) or _device.of(out) else out
     return check_dtype(np.asarray(function(*map(tiny_like, operands), **options)).dtype)

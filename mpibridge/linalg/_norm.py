@@ -80,7 +80,7 @@ def _vector_norm(x: DistArray, ord: float | None, axes: Shape, keepdims: bool) -
 
 def _extreme(magnitudes: Array, ord: float, axes: Shape, keepdims: bool) -> Array:
     if ord > 0 and not all(magnitudes.shape[axis] for axis in axes):
-        return magnitudes.sum(axes, keepdims=keepdims)  # The largest of no sizes is zero too.
+        return magnitudes.sum(axes, keepdims=keepdims)  # NumPy gives 0 for an empty array.
     return (magnitudes.max if ord > 0 else magnitudes.min)(axis=axes, keepdims=keepdims)
 
 

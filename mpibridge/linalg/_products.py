@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,10 @@ from . import _ring
 from ._ring import Matrix
 
 _TILE = 2**16
-"""Differences that are held at a time for distances."""
+"""`pairwise_distances` holds this many differences at a time on the CPU."""
 
 
-def _on_one_device(operands: tuple[Any, ...], first: DistArray) -> list[Any]:
+def _on_one_device(operands: tuple[object, ...], first: DistArray) -> list[Array]:
     """Put plain operands on the device, and refuse distributed ones that lie elsewhere."""
     for x in operands:
         if isinstance(x, DistArray) and x.layout._group is not first.layout._group:
@@ -37,7 +38,7 @@ def _on_one_device(operands: tuple[Any, ...], first: DistArray) -> list[Any]:
     ]
 
 
-def _describe(operands: list[Any]) -> list[Any]:
+def _describe(operands: list[Array]) -> list[tuple[object, object]]:
     return [(getattr(x, "layout", x.shape), x.dtype) for x in operands]
 
 
@@ -67,9 +68,8 @@ def _into_rows(
     def cost_of_moving(x: Matrix, axis: int, cuts: _boxes.Shape) -> float:
         if x.axis is None or (x.axis, x.edges) == (axis, cuts):
             return 0
-        return (
-            x.shape[0] * x.shape[1] / ranks if _device.of(x.block) else np.inf
-        )  # Sparse blocks stay.
+        # A sparse block cannot be sent.
+        return x.shape[0] * x.shape[1] / ranks if _device.of(x.block) else np.inf
 
     cost_of_passing_b = cost_of_moving(a, 0, edges) + (0 if b.axis is None else k * n)
     if cost_of_passing_b <= cost_of_moving(a, 1, inner) + cost_of_moving(b, 0, inner) + m * n:
@@ -78,8 +78,10 @@ def _into_rows(
         _ring.pass_result(a.split(1, inner, group), b.split(0, inner, group), edges, out, group)
 
 
-def _product(a: Matrix, b: Matrix, dtype: np.dtype[Any], xp: Any, group: _runtime.Group) -> Matrix:
-    """It is split as the rows of `a` are, or else as the columns of `b`, or else by rows."""
+def _product(
+    a: Matrix, b: Matrix, dtype: np.dtype[Any], xp: ModuleType, group: _runtime.Group
+) -> Matrix:
+    """``a @ b``, split as the rows of `a` are, or else as the columns of `b`, or else by rows."""
     shape = a.shape[0], b.shape[1]
     if a.axis is None and b.axis is None:
         return Matrix(a.block @ b.block, shape, None)
@@ -151,7 +153,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
         return out
 
 
-def _check_out(out: Any, first: DistArray, shape: _boxes.Shape, dtype: np.dtype[Any]) -> None:
+def _check_out(out: DistArray, first: DistArray, shape: _boxes.Shape, dtype: np.dtype[Any]) -> None:
     _on_one_device((check_array(out, "out"),), first)
     if out.shape != shape:
         raise ValueError(f"matmul: out has shape {out.shape}, but the result has {shape}.")

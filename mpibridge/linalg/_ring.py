@@ -1,4 +1,7 @@
-"""The two ways in which a product moves data, a panel at a time and behind the arithmetic."""
+"""Ring algorithms for a matrix product, which pass on either an operand or partial results.
+
+Blocks travel in panels, and each panel's transfer overlaps the arithmetic on the one before.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ PANELS = 4
 
 
 class Matrix(NamedTuple):
-    """A block of a matrix that is split along `axis` at `edges`, or with no axis the whole."""
+    """This rank's block of a matrix that is split along `axis` at `edges`, or not at all."""
 
     block: Any
     shape: Shape
@@ -49,7 +52,7 @@ def _panel(start: int, stop: int, i: int) -> slice:
 
 
 def circulate(b: Matrix, group: _runtime.Group) -> Iterator[tuple[slice, slice, Array]]:
-    """Show this rank all of `b`, its own block first: each part's rows, columns and values."""
+    """Yield all of `b` in parts, this rank's block first, as rows, columns and values."""
     xp, partition, rank = _device.xp_of(b.block), b.partition(group.size), group.rank
     rows, columns = _boxes.slices(partition.box(rank))
     ready = rows, columns, b.block

@@ -27,9 +27,8 @@ def buffer_roles(name: str, comm: Comm, arguments: Mapping[str, Any]) -> Iterato
             continue
         if role.argument == "recvbuf" and not is_given("sendbuf"):
             role = role._replace(access=Access.UPDATED)
-            if (
-                "reduce_scatter_block" in name.lower()
-            ):  # It then starts with a block for every rank.
+            # In place, this call's buffer starts with a block for every rank.
+            if "reduce_scatter_block" in name.lower():
                 role = role._replace(blocks=Blocks.RANKS)
         yield role, count_blocks(role.blocks, comm, arguments.get("partitions", 1))
 

@@ -81,7 +81,8 @@ class Request:
         if not (self._is_active and self._request):
             self._request.Free()
             return
-        # MPI would never say when it is done with the copies, so an heir goes on asking.
+        # After MPI's Free we could not tell when the buffers are done with. So a new request takes
+        # over, and deleting that puts it into `_dropped`, where it is tested later.
         heir = Request(self._request, self._buffers, self._has_status)
         self._request, self._buffers, self._is_active = _runtime.mpi().Request(), (), False
         del heir

@@ -1,4 +1,4 @@
-"""The public functions. A particle is seen to by the rank that owns its cell."""
+"""The public functions. Each particle is handled by the rank that owns its cell."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from ._kernels import Task
 Lengths = Sequence[float] | float | None
 
 SMALLEST_ROUND = 2**16
-"""A rank takes in as many particles at a time as the fullest rank holds, but at least these."""
+"""A rank receives at most as many particles a round as any rank holds, or this if more."""
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def agreed_swarm(
     order: int,
     arrays: Sequence[Array],
 ) -> Iterator[Swarm]:
-    """Inside, the ranks are known to have the same arguments, so a plain ``raise`` is safe."""
+    """Check and compare the arguments. In the body, a plain ``raise`` happens on all ranks."""
     name, group = f"mpibridge.particles.{name}", layout._group
     with group.turn:
         with group.agreeing(name) as notes:
@@ -71,7 +71,7 @@ def _check_positions(positions: DistArray, layout: Layout) -> None:
 
 
 class Swarm:
-    """This rank's particles, beside the cells of a mesh. Making one is collective."""
+    """This rank's particles and its part of the mesh. Making one is collective."""
 
     def __init__(
         self, name: str, layout: Layout, positions: DistArray, box: Sequence[float], order: int
@@ -88,7 +88,7 @@ class Swarm:
         """The layout of an array with one value for each particle."""
 
     def mesh(self, dtype: np.dtype[np.generic]) -> DistArray:
-        """Zeros within a halo, in double precision so that a full cell still takes one more."""
+        """Zeros with a halo. In single precision, a large sum would lose small weights."""
         if dtype.kind not in "biufc":
             raise TypeError(f"{self._name} needs numbers, not {dtype}.")
         wide = np.dtype(complex if dtype.kind == "c" else float)
@@ -100,7 +100,7 @@ class Swarm:
         _kernels.visit(task, self._order, self._cells, positions, values, mesh.padded)
 
     def owners(self, task: Task, values: Array, padded: Array) -> Array:
-        """Do the task for the particles that lie in our own cells. Collective."""
+        """Do the task for particles in our own cells. Give each particle's owner. Collective."""
         with self._layout._group.agreeing(self._name):
             owners = _kernels.visit(task, self._order, self._cells, self._positions, values, padded)
             if owners.size and owners.min() == _kernels.NOT_FINITE:

@@ -24,13 +24,13 @@ _factors = weakref.WeakKeyDictionary()
 
 
 def _is_weighted(plan: Plan) -> bool:
-    """Whether ``norm="ortho"`` weighs boundary points. The modes are then no eigenfunctions."""
+    """Whether ``norm="ortho"`` weights boundary points, so that modes are not eigenfunctions."""
     transform = plan._transform
     return transform.orthogonal and any(trig.halved_in for trig in transform.trigs(True).values())
 
 
 def _unweighted_plan(plan: Plan) -> Plan:
-    """The same transform without such weights."""
+    """The same transform with the default norm, which weights no points."""
     if plan._choices["dealias"]:
         raise ValueError(
             "norm='ortho' weighs the points on the walls of this field or of its derivative, so "
@@ -96,7 +96,7 @@ def derivative(
 
 
 def _shifted(uh: DistArray, target: Plan, stack: Shape, axis: int, shift: int) -> DistArray:
-    """The same modes in a spectrum of `target`. Sines start at a half wave, cosines at none."""
+    """The same modes in a spectrum of `target`. Unlike cosines, sines have no mode 0."""
     layout, axis = target.spectral_layout.stacked(*stack), axis + len(stack)
     here, there = list(whole(uh.shape)), list(whole(layout.shape))
     count = min(uh.shape[axis] - max(0, -shift), layout.shape[axis] - max(0, shift))
@@ -109,7 +109,7 @@ def _shifted(uh: DistArray, target: Plan, stack: Shape, axis: int, shift: int) -
 
 
 def _factor(plan: Plan, axis: int, order: int) -> DistArray:
-    """What gives each mode of a derivative that is a spectrum of `plan`."""
+    """What to multiply each mode by, for a derivative that is a spectrum of `plan`."""
     known, transform = _factors.setdefault(plan, {}), plan._transform
     if (axis, order) not in known:
         kind, (start, stop) = transform.kind_of(axis), transform.spectral._box[axis]

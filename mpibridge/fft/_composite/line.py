@@ -33,10 +33,10 @@ def _indices(layout: Layout, axis: int, xp: ModuleType) -> Array:
 
 
 class _Factored:
-    """The FFT of ``n = rows * columns`` points in two steps, as a matrix in C order.
+    """The four-step FFT of ``n = rows * columns`` points, taken as a matrix in C order.
 
-    The columns are transformed, multiplied by twiddle factors, and turned into rows. Transforming
-    the columns of that leaves the modes in their natural order.
+    The columns are transformed, multiplied by twiddle factors, and transposed. Transforming the
+    columns of that leaves the modes in their natural order.
     """
 
     def __init__(self, rows: int, columns: int, like: Transform, dtype: Inexact, norm: str) -> None:

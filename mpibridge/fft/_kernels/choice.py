@@ -20,7 +20,7 @@ MOST_SMALL_POINTS = 2**15
 """Up to this size of a component, a thousand transforms would not make up for compiling."""
 
 ALWAYS_COMPILING = ("patient", "exhaustive")
-"""The efforts of those who will transform a small array more often than that."""
+"""The values of `effort` that compile kernels even for a small array."""
 
 _SMALL = Limits(most_axes=64)
 _LARGE = Limits(most_axes=2, in_planes=True, alignment=CACHE_LINE)

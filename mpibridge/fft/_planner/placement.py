@@ -54,7 +54,7 @@ class Area(NamedTuple):
 
 
 class Rest(NamedTuple):
-    """The array between two stages."""
+    """Where and how the array is stored between two stages."""
 
     link: Link
     partition: Partition

@@ -68,7 +68,7 @@ def _callers_block(
 
 
 def _among_neighbours(move: Transpose, steps: Iterator[Step]) -> list[Step]:
-    """First their memory must be ready for us, and afterwards they must know that we are done."""
+    """Synchronize with the node's peers before we use their work spaces, and again after."""
     meeting = [Meet(move.neighbours)] if move.neighbours else []
     return [*meeting, *steps, *meeting]
 

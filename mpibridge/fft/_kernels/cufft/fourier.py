@@ -19,7 +19,7 @@ from .resources import SCRATCH, Copies, Resources, in_one_piece, in_scratch
 
 
 class _Way(NamedTuple):
-    """cuFFT goes from `first` to `second`. One copy before it and one after it may do the rest."""
+    """cuFFT reads `first` and writes `second`. `collect` packs before it, `deal` unpacks after."""
 
     collect: Copies | None
     first: Piece
@@ -126,7 +126,7 @@ def _overlap(one: Piece, other: Piece) -> bool:
 
 
 def _make_hermitian(spectrum: Array, axes: Shape, points: int) -> None:
-    """Drop what no real array can have, as NumPy does. With it, cuFFT's result is undefined."""
+    """Enforce Hermitian symmetry, without which cuFFT's complex-to-real result is undefined."""
     *mirrored, halved = axes
     # The zero mode, and for an even length the last one, are their own mirror images.
     planes = spectrum[(slice(None),) * halved + (slice(0, None, (points + 1) // 2),)]
