@@ -142,9 +142,8 @@ def migrate(
     --------
     >>> positions = mb.random.uniform(mb.slab((2, 100), axis=1), seed=1)
     >>> velocities = mb.ones(positions.layout)
-    >>> positions, velocities = mb.particles.migrate(
-    ...     mb.slab((8, 8)), positions, velocities, lengths=1
-    ... )
+    >>> mesh = mb.slab((8, 8))
+    >>> positions, velocities = mb.particles.migrate(mesh, positions, velocities, lengths=1)
     >>> positions.layout == velocities.layout
     True
     """
