@@ -128,7 +128,7 @@ def described(value: Any, by_value: bool = True) -> object:
     if _device.of(value):
         if not by_value or value.dtype.hasobject:
             return value.shape, value.dtype, _device.writeable(value)
-        checksum = _device.checksum(value.flat[:COMPARED_ELEMENTS])
+        checksum = _device.checksum_of_values(value.flat[:COMPARED_ELEMENTS])
         return value.shape, value.dtype, f"checksum {checksum}"
     is_literal = isinstance(value, int | float | complex | str | slice | range | type | np.dtype)
     return value if is_literal or value is None else type(value).__name__

@@ -131,7 +131,19 @@ def assign(target: Array, values: Array, where: Array | None = None) -> None:
 
 
 def checksum(block: Array) -> int:
+    """Of the bytes, to tell whether an array has been changed."""
     return zlib.crc32(as_bytes(np.ascontiguousarray(put(block, "cpu"))))
+
+
+def checksum_of_values(block: Array) -> int:
+    """Equal arrays give the same. Their bytes can differ, in pointers and in unused padding."""
+    if block.dtype.names:
+        parts = [checksum_of_values(block[name]) for name in block.dtype.names]
+    elif block.dtype.hasobject or block.dtype.type in (np.longdouble, np.clongdouble):
+        parts = block.tolist()
+    else:
+        return checksum(block)
+    return zlib.crc32(repr(parts).encode())
 
 
 def writeable(block: Array) -> bool:

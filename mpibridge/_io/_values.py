@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -42,8 +41,7 @@ class Entry(NamedTuple):
             return f"{data.dtype} on {data.layout!r}"
         if not data.ndim:
             return repr(data.item())
-        content = repr(data.tolist()).encode() if data.dtype.hasobject else data.tobytes()
-        return f"shape {data.shape}, checksum {zlib.crc32(content)}"
+        return f"shape {data.shape}, checksum {_device.checksum_of_values(data)}"
 
 
 def leaves(value: object, into_dicts: bool = True) -> Iterator[object]:

@@ -144,3 +144,18 @@ def test_only_what_needs_it_is_marked_with_a_type(folder):
     edit(path, lambda file: file["b"].attrs.update(mpibridge_type="set"))
     with refused(ValueError, "unknown mpibridge_type 'set'"):
         mb.load(path, name="b")
+
+
+@pytest.mark.ranks(2)
+def test_unused_bytes_of_a_plain_array_may_differ_between_ranks(folder):
+    record = np.dtype([("flag", "i1"), ("value", "f8")], align=True)
+    for dtype in (record, np.dtype(np.longdouble)):
+        padded = np.full(3 * dtype.itemsize, world().rank, np.uint8).view(dtype)
+        numbers = [padded[name] for name in dtype.names] if dtype.names else [padded]
+        for part in numbers:
+            np.add(np.arange(3, dtype=part.dtype), 1, out=part)
+        mb.save(folder / "run.h5", {"state": {"x": padded}})
+        np.testing.assert_array_equal(mb.load(folder / "run.h5", name="state")["x"], padded)
+        numbers[-1][0] = world().rank
+        with refused(ValueError, "differs"):
+            mb.save(folder / "run.h5", {"state": {"x": padded}})
