@@ -9,6 +9,7 @@ from ._blocks import (
     byte_range,
     check_kernels_take,
     checksum,
+    checksum_of_values,
     copy,
     current,
     foreign,
@@ -24,7 +25,7 @@ from ._blocks import (
     writeable,
     xp_of,
 )
-from ._by_value import argsort, merge, searchsorted, sort, write_at
+from ._by_value import argsort, searchsorted, sort, write_at
 from ._copier import Copier, Copy
 from ._functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
 from ._gate import admit, fetched, has_own_arithmetic, refuse_mask, warn_of_loss
@@ -65,6 +66,7 @@ __all__ = [
     "call_on_block",
     "check_kernels_take",
     "checksum",
+    "checksum_of_values",
     "clear",
     "clip",
     "clipping",
@@ -82,7 +84,6 @@ __all__ = [
     "has_own_arithmetic",
     "here",
     "mark",
-    "merge",
     "mpi_can_share",
     "namespace",
     "of",

@@ -17,14 +17,6 @@ def sort(block: Array, axis: int = -1) -> None:
         block.sort(axis)
 
 
-def merge(runs: Array) -> None:
-    """Sort a line in place that is made of a few sorted runs. NumPy's stable sort finds them."""
-    if of(runs) == "cpu":
-        runs.sort(kind="stable")
-    else:
-        sort(runs)
-
-
 def argsort(block: Array, axis: int = -1) -> Array:
     """Equal values keep their order, as they always do in CuPy."""
     if of(block) == "cpu":

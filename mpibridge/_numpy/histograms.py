@@ -59,37 +59,68 @@ def _searched_bins(values: Array, edges: Array) -> Array:
     return _device.searchsorted(edges, values, "right") - (values == edges[-1])
 
 
-def _bins(values: Array, edges: Array) -> Array:
-    """As `_searched_bins`. A CPU assumes even edges, and searches only where that was wrong."""
-    if _device.of(values) == "gpu" or len(edges) < 2 or values.dtype.kind not in "iuf":
-        return _searched_bins(values, edges)
-    first, last = float(edges[0]), float(edges[-1])
-    with np.errstate(all="ignore"):
-        guess = ((values - first) * np.divide(len(edges) - 1, last - first)).astype(np.intp)
-    guess = guess.clip(0, len(edges) - 2, out=guess)
-    lower, upper = (ends.take(guess, mode="clip") for ends in (edges, edges[1:]))
-    wrong = np.flatnonzero(~((lower <= values) & (values < upper)))
-    guess += 1
-    guess[wrong] = _searched_bins(values[wrong], edges)
-    return guess
+class _Axis:
+    """Finds the bins of values along one axis, as `_searched_bins` numbers them.
+
+    A CPU computes each bin as if the edges were even, and searches only where that is in doubt.
+    """
+
+    def __init__(self, edges: Array) -> None:
+        self._edges, self.bins = edges, len(edges) + 1
+        self._margin = math.inf
+        """How far an edge can be from where an even one would lie, in widths of a bin."""
+        if _device.of(edges) == "cpu" and len(edges) > 1 and edges.dtype.kind in "iuf":
+            with np.errstate(all="ignore"):
+                width = np.subtract(edges[-1], edges[0], dtype=float) / (len(edges) - 1)
+                self._origin, self._scale = float(edges[0]) - width, 1 / width
+                self._margin = abs(self._places(edges) - np.arange(1, self.bins)).max()
+
+    def _places(self, values: Array) -> Array:
+        """Their whole parts are the bins. Rounding cannot put a value past an edge's place."""
+        places = np.subtract(values, self._origin, dtype=float)
+        places *= self._scale
+        return places
+
+    def bins_of(self, values: Array) -> Array:
+        if not (self._margin < 0.5 and values.dtype.kind in "iuf"):
+            return _searched_bins(values, self._edges)
+        with np.errstate(all="ignore"):
+            places = self._places(values)
+            places.clip(0.5, self.bins - 0.5, out=places)
+            bins = places.astype(np.intp)
+            places -= np.rint(places)
+            (doubtful,) = (~(np.abs(places, out=places) > self._margin)).nonzero()  # With the NaNs
+        if doubtful.size:
+            bins[doubtful] = _searched_bins(values[doubtful], self._edges)
+        return bins
 
 
 def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array | None) -> Array:
     """The weight in each bin, of points with a coordinate in each of the blocks `columns`."""
     xp, shape = _device.xp_of(columns[0]), columns[0].shape
     dtype = np.dtype(np.intp) if weights is None else np.result_type(weights.dtype, np.intp)
-    # Each axis has one more bin on both sides, for the values beyond its edges.
-    totals = xp.zeros([len(e) + 1 for e in edges], dtype)
-    edges, one = [xp.asarray(e) for e in edges], xp.ones(1, dtype)
+    axes = [_Axis(xp.asarray(e)) for e in edges]
+    totals = xp.zeros([axis.bins for axis in axes], dtype)
     tile = TILE[_device.of(totals) or "cpu"]
     for box in _boxes.tiles(shape, _boxes.tile_shape(shape, tile)) if all(shape) else ():
         index = _boxes.slices(box)
-        bins = _bins(columns[0][index].ravel(), edges[0])
-        for column, e in zip(columns[1:], edges[1:], strict=True):
-            bins = bins * (len(e) + 1) + _bins(column[index].ravel(), e)
-        terms = one if weights is None else weights[index].astype(dtype, copy=False).ravel()
-        _device.write_at(np.add, totals.reshape(-1), (bins,), xp.broadcast_to(terms, bins.shape))
+        bins = axes[0].bins_of(columns[0][index].ravel())
+        for column, axis in zip(columns[1:], axes[1:], strict=True):
+            bins = bins * axis.bins + axis.bins_of(column[index].ravel())
+        _add_up(totals.reshape(-1), bins, None if weights is None else weights[index])
+    # The first and last bin of each axis hold the values beyond its edges.
     return xp.ascontiguousarray(totals[(slice(1, -1),) * len(edges)])
+
+
+def _add_up(totals: Array, bins: Array, weights: Array | None) -> None:
+    xp = _device.xp_of(totals)
+    if weights is not None:
+        _device.write_at(np.add, totals, (bins,), weights.astype(totals.dtype, copy=False).ravel())
+    elif xp is np and totals.size <= bins.size:  # It is faster, but makes a new table each time.
+        totals += np.bincount(bins, minlength=totals.size)
+    else:
+        ones = xp.broadcast_to(xp.ones(1, totals.dtype), bins.shape)
+        _device.write_at(np.add, totals, (bins,), ones)
 
 
 def _density(totals: Array, edges: Sequence[Array]) -> Array:
@@ -181,6 +212,5 @@ def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0) -> 
     if (least := min([*ends, minlength])) < 0:
         raise ValueError(f"bincount takes no negative value or minlength, but got {least}.")
     totals = u.xp.zeros(max(ends[1] + 1 if ends else 0, operator.index(minlength)), rehearsed.dtype)
-    terms = weight[0].astype(totals.dtype) if weight else u.xp.ones(len(block), totals.dtype)
-    _device.write_at(np.add, totals, (block.astype(np.intp, copy=False),), terms)
+    _add_up(totals, block.astype(np.intp, copy=False), weight[0] if weight else None)
     return sum_over_ranks(u, totals)

@@ -17,6 +17,7 @@ from .._array import DistArray
 from .._array._dispatch import unsupported
 from .._boxes import Partition
 from .._device import Array
+from .merging import merged
 from .order_statistics import counts_before
 from .placing import (
     allocated,
@@ -43,9 +44,9 @@ def _sorted_line(u: DistArray, target: Partition) -> Array:
     """This rank's part of all values of `u`, each of which lies on one rank, in order."""
     values = _device.copy(u._local).reshape(-1)
     _device.sort(values)
-    values = _delivery(u, values, target).send(values)
-    _device.merge(values)
-    return values
+    delivery = _delivery(u, values, target)
+    values = delivery.send(values)
+    return merged(values, delivery.incoming.values())
 
 
 def _order_of_line(u: DistArray, target: Partition) -> Array:

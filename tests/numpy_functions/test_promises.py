@@ -10,7 +10,7 @@ from support import draw_layout, every_backend, everyones, refused, same, sample
 
 import mpibridge as mb
 from mpibridge import _exchange
-from mpibridge._numpy import picking
+from mpibridge._numpy import merging, picking
 
 
 def value_of(line, **arrays):
@@ -196,3 +196,30 @@ def test_full():
     assert mb.full(layout, 1.0, halo=1, periodic=False).periodic == (False, False)
     with refused(ValueError, "shape"):
         mb.full(layout, [1, 2])
+
+
+@pytest.mark.ranks(1, 2, 3, 4, 6)
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int16", "uint64", "float16", "complex64"])
+def test_long_runs_are_merged_in_order_with_ties_and_nans(dtype, monkeypatch):
+    monkeypatch.setattr(merging, "FEWEST_COMPILED", 0)
+    rng = np.random.default_rng(0)
+    for size in (0, 1, 5, 203):
+        drawn = rng.integers(0, 40, size).astype(dtype)
+        if drawn.dtype.kind in "fc":
+            drawn[rng.random(size) < 0.4] = np.nan
+        for a in (drawn, np.sort(drawn), np.sort(drawn)[::-1]):
+            u = mb.scatter(a, mb.slab(a.shape), device="cpu")
+            np.testing.assert_array_equal(np.sort(u).gather(root=None), np.sort(a), strict=True)
+
+
+@pytest.mark.ranks(1, 3)
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "longdouble"])
+@pytest.mark.parametrize("limits", [(0, 1), (-0.3, 7.1), (100, 103), (-6e4, 1e3)])
+def test_values_on_and_beside_the_edges_fall_into_numpys_bins(dtype, limits):
+    even = np.linspace(*limits, 12).astype(dtype)
+    shaken = even + np.diff(even)[0] / 4 * np.cos(np.arange(12), dtype=dtype)
+    for edges in (even, shaken, even[[0, 1, 2, 11]]):
+        near = [np.nextafter(edges, way, dtype=dtype) for way in (-np.inf, np.inf)]
+        a = np.concatenate([edges, *near, even, [np.nan, np.inf, -np.inf]], dtype=dtype)
+        u = mb.scatter(a, mb.slab(a.shape), device="cpu")
+        np.testing.assert_array_equal(np.histogramdd([u], [edges])[0], np.histogram(a, edges)[0])
