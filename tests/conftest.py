@@ -29,6 +29,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # The tests start Python many hundred times, and each would compile our source anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["EMULATOR_CACHE"] = str(emulator.cache_root())
     # Plans are cached for this run alone. Its ranks inherit the folder.
     if "mpibridge-tests-" not in os.environ.get("XDG_CACHE_HOME", ""):

@@ -71,12 +71,14 @@ def test_examples_run_and_print_what_they_say(page, ranks, way):
     check_prints(ranks, code_of(page, "python", "python gpu" if way != "cpu" else ""), env=env)
 
 
+@pytest.mark.sweep
 @pages_with("python xarray")
 def test_examples_that_use_xarray(page):
     pytest.importorskip("xarray", reason="NOT RUN: it needs the extra `readers`")
     check_prints(0, code_of(page, "python", "python xarray"))
 
 
+@pytest.mark.sweep
 @pages_with("python alone")
 def test_examples_without_a_launcher(page):
     check_prints(0, code_of(page, "python alone"))
@@ -133,6 +135,7 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in anchors_of(target), f"{page.name}: {name}#{anchor}"
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1)
 def test_docstring_examples(monkeypatch):
     monkeypatch.delenv("MPIBRIDGE_DEVICE", raising=False)

@@ -71,6 +71,7 @@ def test_out_may_be_strided_or_share_memory_with_the_input():
     same(alias, a)
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(2)
 def test_more_than_2_to_the_31_elements():
     n = 2**31 + 8

@@ -21,11 +21,13 @@ def test_a_closure_runs_on_every_rank(capsys):
     assert capsys.readouterr().out == "hello\n"
 
 
+@pytest.mark.sweep
 def test_after_plain_python_has_started_mpi():
     code = "import mpibridge as mb; mb.slab(2); print(mb.launch(lambda: mb.slab(2).comm.rank, 3))"
     assert output_of(0, "-c", code) == "[0, 1, 2]\n"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("fault", "kind", "said"),
     [
@@ -56,6 +58,7 @@ def test_a_crash_is_reported():
         mb.launch(lambda: os._exit(7), 2)
 
 
+@pytest.mark.sweep
 def test_a_timeout_ends_the_ranks(tmp_path):
     def dawdle():
         (tmp_path / str(os.getpid())).touch()

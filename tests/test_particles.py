@@ -83,6 +83,7 @@ def test_order_1_is_scipys_on_the_grid_of_coordinates():
     same(mb.particles.deposit(u.layout, on_points, lengths=lengths), np.ones(field.shape))
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 3)
 def test_dtypes():
     rng, layout = np.random.default_rng(0), mb.slab(5)

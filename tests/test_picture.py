@@ -33,6 +33,7 @@ def test_many_ranks_are_abridged():
     assert "rank 4095" in lines[-5]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("ranks", "said"), [(96, ["12 MiB", "Use slabs"]), (1024, ["slabs do not fit", "Use pencils"])]
 )

@@ -46,6 +46,7 @@ def test_goes_on():
 """
 
 
+@pytest.mark.sweep
 def test_the_marker(pytester):
     pytester.makepyfile(test_a=SUITE, test_b="def test_plain_after(): pass")
     result = pytester.runpytest_subprocess("-ra", "--junitxml=report.xml", timeout=120)
@@ -67,12 +68,14 @@ def test_the_marker(pytester):
     assert 'tests="11"' in (pytester.path / "report.xml").read_text()
 
 
+@pytest.mark.sweep
 def test_pytest_under_the_users_own_launcher(pytester):
     path = pytester.makepyfile(SUITE)
     job = run(2, "-m", "pytest", "-p", "no:cacheprovider", "-k", "test_passes", path)
     assert job.stdout.count("2 passed, 2 skipped") == 2
 
 
+@pytest.mark.sweep
 def test_a_bad_marker(pytester):
     pytester.makepyfile("import pytest\n@pytest.mark.ranks([1, 2])\ndef test(): pass")
     pytester.runpytest_subprocess().stdout.fnmatch_lines(["*write positive rank counts*"])
@@ -96,6 +99,7 @@ def test_assert_allclose():
         mb.testing.assert_allclose(u, a.astype(np.float32), rtol=1e-3, strict=True)
 
 
+@pytest.mark.sweep
 def test_asking_for_a_gpu_without_one_skips_loudly(pytester):
     path = pytester.makepyfile(SUITE)
     flags = ["-p", "no:cacheprovider", "--mpibridge-device", "gpu", "-k", "test_passes"]

@@ -155,6 +155,7 @@ def test_ranks_must_ask_for_the_same_transport(monkeypatch):
     assert everyones(1) == [1, 1]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("absence", "message"),
     [("sys.exit()", "has finished"), ("time.sleep(60)", "MPIBRIDGE_TIMEOUT")],

@@ -155,6 +155,7 @@ def test_drawn_programs_equal_numpy_or_warn():
     assert {(True, False), (False, True)} <= outcomes
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 @pytest.mark.parametrize("check", ["0", "1"])
 def test_a_copy_that_lives_to_the_end_is_reported_then(ranks, check):

@@ -30,6 +30,7 @@ def bench(capsys, monkeypatch):
     return call
 
 
+@pytest.mark.sweep
 def test_it_starts_ranks_and_says_what_cannot_run():
     env = {"MPIBRIDGE_JULIA_CONFIG": "/none", "CUDA_VISIBLE_DEVICES": ""}
     text = output_of(0, *BENCH, 6, 9, 5, "-n", 2, "--dtype", "f4", env=env)
@@ -43,6 +44,7 @@ def test_it_starts_ranks_and_says_what_cannot_run():
     assert "float32 (6, 9, 5) on 2 ranks" in text
 
 
+@pytest.mark.sweep
 def test_on_gpus_under_a_launcher():
     text = output_of(2, *BENCH, 4, 4, "--engine", "native", "--device", "gpu", env=on_emulator())
     assert list(rows(text).values()) == ["timed"] * 3
@@ -62,6 +64,7 @@ def test_julia(bench, julia):
     assert list(rows(text).values()) == ["timed"] * 3
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 4)
 @pytest.mark.parametrize("words", ["1 1 1", "3 2 --dtype complex64"])
 def test_every_layout_is_timed_and_the_advice_runs(bench, words):
@@ -117,6 +120,7 @@ def test_a_wrong_element_on_one_rank_is_not_timed(bench, monkeypatch, direction,
     assert list(found.values()) == ["timed"] * 2
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(2)
 def test_it_needs_the_memory_of_one_candidate(bench, monkeypatch):
     def peak(work):

@@ -12,6 +12,7 @@ def test_on_a_laptop():
         assert said in text
 
 
+@pytest.mark.sweep
 def test_three_ranks_on_two_gpus():
     env = on_emulator()
     report = json.loads(output_of(3, *DOCTOR, "--json", env=env))
@@ -22,6 +23,7 @@ def test_three_ranks_on_two_gpus():
     assert "CUDA-aware MPI" in staged["remedy"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("env", "said"),
     [
@@ -49,6 +51,7 @@ def test_it_says_what_starting_mpi_first_costs():
     assert "before mpi4py.MPI" in problem["remedy"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("works", ["0", "1"])
 def test_it_tries_cuda_ipc(works):
     text = output_of(2, *DOCTOR, env=on_emulator("direct", EMULATOR_IPC=works))

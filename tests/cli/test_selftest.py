@@ -11,6 +11,7 @@ def outcomes(text):
     return {(part, check): outcome for part, check, outcome in rows}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [0, 3])
 def test_with_gpus_and_a_plain_mpi(ranks):
     found = outcomes(
@@ -24,6 +25,7 @@ def test_with_gpus_and_a_plain_mpi(ranks):
     assert list(found.values()) == ["passed"] * 24
 
 
+@pytest.mark.sweep
 def test_a_crash_on_the_direct_path_is_a_result():
     job = run(
         0, *SELFTEST, env=on_emulator(MPIBRIDGE_JULIA_CONFIG="/none", MPIBRIDGE_CUDA_AWARE="1")
@@ -55,6 +57,7 @@ sys.exit(main(["selftest"]))
     assert (found["cpu", "messages"], found["cpu", "transforms"]) == ("FAILED", "passed")
 
 
+@pytest.mark.sweep
 def test_it_passes_on_the_direct_path_and_would_catch_a_nan_from_poisson():
     code = """
 import sys, mpibridge as mb

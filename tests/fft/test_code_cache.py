@@ -50,6 +50,7 @@ def files(cache):
     return [path for path in cache.rglob("*") if path.is_file()]
 
 
+@pytest.mark.sweep
 def test_jobs_fill_the_cache_together_and_the_next_compiles_nothing(cache):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         first = list(pool.map(lambda _: output_of(2, "-c", JOB.format(n=36)), range(2)))

@@ -127,6 +127,7 @@ def test_dealiasing_is_folded_in(monkeypatch, dtype, streamed_from):
     check(mb.fft.Plan(mb.slab(a.shape), dtype, dealias="2/3"), a, spectrum, back)
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1)
 @pytest.mark.parametrize("kind", TRIG)
 def test_cosines_and_sines_along_rows_and_columns(kind):
@@ -135,6 +136,7 @@ def test_cosines_and_sines_along_rows_and_columns(kind):
     check(plan, a, getattr(scipy.fft, kind[:3] + "n")(a, int(kind[3]), norm="ortho"), a)
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1)
 @pytest.mark.parametrize("n", [13, 49, 120, 127, 143, 289, 514, 4096, 4099])
 def test_errors_are_within_twice_scipys(n):
@@ -176,6 +178,7 @@ def test_blocks_with_halos_and_other_strides():
     assert np.count_nonzero(haloed.padded) == block.size
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("triple", "cpu", "features", "machine"),
     [

@@ -107,6 +107,7 @@ def test_a_plan_keeps_no_block_alive_and_few_programs():
     check(plan, sample((8, 8, 8)))
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 2, 4)
 @pytest.mark.parametrize(
     ("split", "shape", "dtype"),
@@ -125,6 +126,7 @@ def test_work_space_is_within_five_quarters_of_the_local_spectrum(monkeypatch, s
     assert 0.5 < work_space(monkeypatch, split, shape, dtype) <= 1.25
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(6)
 @pytest.mark.parametrize("split", [mb.slab, mb.pencil])
 def test_work_space_with_uneven_blocks(monkeypatch, split):

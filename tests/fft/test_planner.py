@@ -88,6 +88,7 @@ def draw_problem(rng, grid, longest):
     return problem_of(physical, axes, dtype, cosines, dealiased)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(4))
 def test_drawn_schedules_pass_the_verifier(monkeypatch, seed):
     treat_as_large(monkeypatch)
@@ -102,6 +103,7 @@ def test_drawn_schedules_pass_the_verifier(monkeypatch, seed):
             verify(problem, stages, forward, schedules)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("grid", [(512,), (32, 16), (8, 8, 8), (13, 11)], ids=str)
 def test_drawn_schedules_of_many_ranks_pass_the_verifier(grid):
     rng = np.random.default_rng(len(grid) + grid[0])
@@ -206,6 +208,7 @@ def test_dropped_modes_are_neither_sent_nor_transformed():
     assert sum(p.size for p in last.sink.pieces if p.buffer == RESULT) == 63 * 32 * 32
 
 
+@pytest.mark.sweep
 def test_one_of_4096_ranks_plans_without_mpi():
     code = f"""
 import sys

@@ -9,7 +9,7 @@ import pytest
 from support import every_backend, host, on_device, same, sample, spread
 
 import mpibridge as mb
-from mpibridge._fuse import compiling as loops
+from mpibridge import _loops
 from mpibridge._fuse import stepwise
 
 pytestmark = [every_backend, pytest.mark.backends("cpu", "staged")]
@@ -59,7 +59,7 @@ def test_no_value_goes_stale_and_none_compiles_again(monkeypatch):
     u, captured = spread(a), spread(b)
     fused = mb.fuse(lambda u, dt, shift: np.where(captured > 0, u * dt, SCALE) + shift)
     fused(u, 0.1, 0.2)
-    monkeypatch.delattr(loops, "_compile")
+    monkeypatch.delattr(_loops, "_compile")
     for dt, scale in [(0.5, 0.5), (1, 7), (np.float64(2), -1.5)]:
         monkeypatch.setitem(fused.__wrapped__.__globals__, "SCALE", scale)
         b = -b
@@ -150,6 +150,7 @@ def test_arrays_that_no_loop_can_take():
     same(chain(np.ones(3, "f2")), np.full(3, 2000, "f2"))
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 2)
 @pytest.mark.usefixtures("either_size")
 def test_outputs_that_overlap_inputs():
@@ -237,7 +238,7 @@ def test_out_allocates_no_block(monkeypatch, is_slow):
     layout = mb.slab((256, 128, 128))
     u, x = mb.ones(layout, "f4"), mb.coordinates(layout, 1, dtype="f4")[2]
     fused = mb.fuse(lambda u, x: (np.exp(-u) if is_slow else u) * np.sin(x) + u)
-    monkeypatch.delattr(*((loops, "_compile") if is_slow else (stepwise, "run")))
+    monkeypatch.delattr(*((_loops, "_compile") if is_slow else (stepwise, "run")))
     fused(u, x, out=u)
     tracemalloc.start()
     fused(u, x, out=u)

@@ -92,6 +92,7 @@ def test_on_small_arrays():
     check_drawn(range(100))
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 3)
 @pytest.mark.usefixtures("compiling")
 def test_compiled():

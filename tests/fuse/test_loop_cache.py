@@ -1,6 +1,9 @@
 """Compiled loops on disk."""
 
+import pytest
 from support import output_of, run
+
+pytestmark = pytest.mark.sweep
 
 JOB = """
 import sys, numpy as np, mpibridge as mb

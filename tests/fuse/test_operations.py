@@ -55,6 +55,7 @@ def check(formulas, *arrays):
     assert wrong == []
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u1", "u8", "f2", "f4", "f8", "c8", "c16"])
 def test_each_ufunc_in_the_table(backend, monkeypatch, dtype):
     table, dtype = (source if backend == "cpu" else gpu)._CODE, np.dtype(dtype)
@@ -77,6 +78,7 @@ def test_each_ufunc_in_the_table(backend, monkeypatch, dtype):
     check(lambda x, y: formulas(x, y, ufuncs), *every_pair(dtype))
 
 
+@pytest.mark.sweep
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
 def test_overflow_underflow_and_the_sign_of_zero(dtype):
@@ -103,6 +105,7 @@ def test_the_remainder_of_the_least_integer(dtype):
     check(lambda x: {"remainder": x % -1}, awkward(dtype))
 
 
+@pytest.mark.sweep
 def test_each_cast(monkeypatch):
     monkeypatch.delattr(stepwise, "run")
     dtypes = ["?", "i1", "u2", "i8", "f4", "c16"]
@@ -116,6 +119,7 @@ def test_each_cast(monkeypatch):
     check(casts, *arrays)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["i2", "f4", "c16"])
 def test_functions_that_are_no_ufuncs(dtype):
     def formulas(x, y):

@@ -7,6 +7,8 @@ from support import on_emulator, output_of, run
 
 from mpibridge import _gpus, _settings
 
+pytestmark = pytest.mark.sweep
+
 PRELUDE = """
 import json, os, sys, threading, warnings
 from emulator import streams

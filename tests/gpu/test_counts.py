@@ -32,6 +32,7 @@ def test_a_pair_on_one_gpu():
     assert activity.allocations == activity.copies == activity.waits == []
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(4)
 @pytest.mark.parametrize(("split", "most"), [(mb.slab, 8), (mb.pencil, 10)])
 @pytest.mark.parametrize("norm", ["backward", "ortho"])
@@ -45,6 +46,7 @@ def test_a_pair_on_four_gpus(new_world, split, most, norm):
     assert "mpibridge: ifft of 512 points on axis 0" in activity.ranges
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 4)
 @pytest.mark.parametrize("transport", ["auto", "mpi"])
 def test_cosine_transforms_stay_within_six_blocks(emulated, monkeypatch, new_world, transport):

@@ -16,11 +16,13 @@ mb.testing.assert_allclose(u.redistribute(mb.slab(a.shape, 1)), a + 1)
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("way", ["staged", "direct"])
 def test_it_passes_sound_code(way):
     assert output_of(2, "-c", ROUND.format(""), env=on_emulator(way)) == ""
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("fault", "env", "symptom"),
     [

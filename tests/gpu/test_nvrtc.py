@@ -15,6 +15,9 @@ import mpibridge as mb
 from mpibridge import _device
 from mpibridge._device import _ufuncs
 from mpibridge._fuse import gpu
+from mpibridge.particles import _kernels
+
+pytestmark = pytest.mark.sweep
 
 GENERATED = ("mpibridge_copy", "mpibridge_fused", "mpibridge_particles")
 
@@ -65,9 +68,13 @@ def use_our_kernels():
         ufunc(*[mb.ones(layout, kind + "8")] * ufunc.nin)
     for dtype in ("?", "i1", "u8", "f2", "f4", "f8", "c8", "c16"):
         mb.fuse(every_fused_ufunc)(mb.ones(layout, dtype))
-    positions = mb.ones(mb.slab((2, 3), axis=1))
-    for weight in (1.0, 1j):
-        mb.particles.interpolate(mb.particles.deposit(layout, positions, weight), positions)
+    cells, positions = _kernels.Cells.of(layout, (1, 1), 2, "gpu"), u.xp.ones((2, 3))
+    for task, order, dtype in [
+        ("locate", 0, "f8"),
+        ("deposit", 1, "c16"),
+        ("interpolate", 2, "f8"),
+    ]:
+        _kernels.visit(task, order, cells, positions, u.xp.ones(3, dtype), u.xp.ones(80, dtype))
     _device.Copier([_device.Copy((2**32,), (3,), (3,))], np.dtype("V3"))([0], [0])
 
 

@@ -11,6 +11,7 @@ import mpibridge as mb
 from mpibridge import _device, _exchange
 
 
+@pytest.mark.sweep
 @every_backend
 @on_gpus
 @pytest.mark.ranks(2)

@@ -187,6 +187,7 @@ def test_a_write_that_fails_on_one_rank_leaves_the_earlier_file(folder, suffix, 
     assert os.listdir(folder) == [path.name]
 
 
+@pytest.mark.sweep
 @both_formats
 def test_a_rank_is_killed_in_the_middle_of_a_save(tmp_path, suffix):
     code = f"""import os, sys, mpibridge as mb

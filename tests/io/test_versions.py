@@ -55,6 +55,7 @@ LOADS = {
 }
 
 
+@pytest.mark.sweep
 @few_ranks
 @both_formats
 @pytest.mark.parametrize("way", LOADS)
@@ -152,6 +153,7 @@ def test_each_rank_may_load_its_own_copy(folder, tmp_path, suffix, monkeypatch):
     same(mb.load(f"u{suffix}"), np.full(SHAPE, 3))
 
 
+@pytest.mark.sweep
 @few_ranks
 def test_two_jobs_add_ten_datasets_each(folder):
     path, u = folder / "run.h5", mb.ones(mb.slab((50, 50)))

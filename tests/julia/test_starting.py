@@ -52,6 +52,7 @@ def isolated(*read_only):
     ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "content", [None, "", '{"format": 2}', "[]", '{"format": 1, "executable": 1}']
 )

@@ -122,6 +122,7 @@ def test_a_count_over_the_limit_is_still_one_message(monkeypatch):
         world().Send(got, 0)
 
 
+@pytest.mark.sweep
 @pytest.mark.backends("cpu")
 def test_more_than_2_to_the_31_elements():
     data = np.zeros(2**31 + 8, np.uint8)

@@ -198,6 +198,7 @@ def test_full():
         mb.full(layout, [1, 2])
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 2, 3, 4, 6)
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int16", "uint64", "float16", "complex64"])
 def test_long_runs_are_merged_in_order_with_ties_and_nans(dtype, monkeypatch):

@@ -86,6 +86,7 @@ def test_the_real_library_with_cuda_switched_off():
     assert verdict["supported"] is (None if "before version 4" in verdict["reason"] else False)
 
 
+@pytest.mark.sweep
 def test_the_override():
     assert ask(MPIBRIDGE_CUDA_AWARE="1") == {
         "supported": True,

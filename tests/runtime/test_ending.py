@@ -18,6 +18,7 @@ def script(leave, others="plan.forward(u)", shape=(6, 6), rank=1):
     return SCRIPT.format(leave=leave, others=others, shape=shape, rank=rank)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("leave", "others", "said"),
     [
@@ -44,6 +45,7 @@ def test_a_rank_that_would_only_send_leaves():
     assert "rank 0 of 3 has finished" in job.stderr
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("start", ["", "from mpi4py import MPI"])
 @pytest.mark.parametrize("fault", ["raise KeyError('stop')", "sys.exit('stop')"])
 def test_a_rank_fails_before_its_first_call(start, fault):
@@ -57,6 +59,7 @@ mb.slab(4)
     assert "stop" in job.stderr
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("leave", "others"),
     [

@@ -9,6 +9,7 @@ import mpibridge as mb
 from mpibridge._runtime._group import groups
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 2, 4)
 def test_a_loop_leaks_nothing():
     def work(count):

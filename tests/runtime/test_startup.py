@@ -7,6 +7,7 @@ from support import output_of, run
 from mpibridge._launcher import _mpiexec
 
 
+@pytest.mark.sweep
 def test_importing_is_free():
     code = "import sys, mpibridge; print(*sys.modules)"
     for ranks in (0, 2):
@@ -56,6 +57,7 @@ def test_the_launcher_of_another_mpi_is_caught():
     assert all(name in job.stderr for name in ("RuntimeError", "Open MPI", "MPICH"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("first", "variable"),
     [
@@ -83,6 +85,7 @@ mb.print([p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_a
 SHARE = "import os, mpibridge as mb; os.write(1, b'%g\\n' % mb._runtime._cores.cores_per_rank())"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_ranks_of_gforker_share_the_cores(ranks):
     gforker = _mpiexec.find() + ".gforker"
@@ -92,6 +95,7 @@ def test_ranks_of_gforker_share_the_cores(ranks):
     assert shares == output_of(ranks, "-c", SHARE)
 
 
+@pytest.mark.sweep
 def test_a_bound_rank_behind_a_shell_keeps_its_cores():
     if len(cores := os.sched_getaffinity(0)) < 2:
         pytest.skip("NOT RUN: needs two cores")

@@ -31,11 +31,13 @@ print(*sorted(outcomes), end="\\n", flush=True)
 """  # noqa: E501
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("call", ["mb.fft.rfftn", "plan.forward"])
 def test_threads_of_one_rank_take_turns(call):
     assert output_of(1, "-c", TRANSFORMS.format(dup="", call=call)).split() == ["right"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("call", ["mb.fft.rfftn", "plan.forward"])
 def test_threads_that_race_on_several_ranks_get_an_error(ranks, call):
@@ -80,6 +82,7 @@ plan.forward(u)
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("ranks", "said"), [(1, "right"), (2, "forked"), (3, "forked")])
 def test_a_forked_child_runs_a_plan_with_workers(ranks, said):
     assert output_of(ranks, "-c", FORK, timeout=60).split() == [said] * ranks
@@ -96,6 +99,7 @@ with u.window():
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("ranks", "leave", "others"),
     [
@@ -181,6 +185,7 @@ def test_no_message_hangs_on_one_ranks_cache_of_plans():
             mb.fft.fftn(mb.ones(mb.slab((n, 2), comm=mb._runtime.mpi().COMM_SELF)))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_an_estimated_plan_gives_the_same_bits_after_a_measured_one(ranks):
     code = """
@@ -224,6 +229,7 @@ def test_checking_compares_what_ranks_otherwise_trust(monkeypatch):
     comm.Free()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_checking_finds_a_write_on_one_rank_only(ranks):
     code = """import mpibridge as mb

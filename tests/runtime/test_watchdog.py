@@ -9,6 +9,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("line", "name"),
     [
@@ -28,6 +29,7 @@ def test_a_long_wait_names_the_call_and_the_line(tmp_path, line, name):
     assert f"in {name}, called from {script}, line 4:\n    {line}" in job.stderr
 
 
+@pytest.mark.sweep
 def test_time_spent_elsewhere_or_in_many_calls_does_not_count():
     code = """import time, mpibridge as mb
 u = mb.ones(mb.slab(4))
@@ -39,6 +41,7 @@ mb.print("done")"""
     assert output_of(2, "-c", code, env={"MPIBRIDGE_TIMEOUT": "1"}) == "done\n"
 
 
+@pytest.mark.sweep
 def test_it_keeps_no_array_alive():
     code = """import time, weakref, numpy as np, mpibridge as mb
 a = np.zeros(1)

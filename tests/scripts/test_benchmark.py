@@ -1,6 +1,8 @@
 import pytest
 from support import ROOT, on_emulator, output_of, run
 
+pytestmark = pytest.mark.sweep
+
 SCRIPT = ROOT / "scripts" / "benchmark.py"
 
 

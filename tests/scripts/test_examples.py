@@ -6,6 +6,7 @@ from support import ROOT, every_backend, on_emulator, output_of
 import mpibridge as mb
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("gpus", "device"), [(0, "cpu"), (2, "gpu")])
 @pytest.mark.parametrize(
     ("name", "said"),
@@ -20,6 +21,7 @@ def test_messages(name, said, gpus, device):
     assert said.format(device) in output.splitlines()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("ranks", "gpus"), [(0, 0), (4, 0), (3, 2)])
 def test_heat_converges_at_second_order(ranks, gpus):
     script, env = ROOT / "scripts" / "examples" / "heat.py", on_emulator(gpus=gpus)
@@ -29,6 +31,7 @@ def test_heat_converges_at_second_order(ranks, gpus):
     assert coarse / fine == pytest.approx(4, rel=0.1)
 
 
+@pytest.mark.sweep
 def test_particles_keep_their_energy_on_either_device(tmp_path):
     for ranks, gpus in [(0, 0), (3, 2)]:
         flags = ["--count", 1000, "--save", tmp_path / f"{gpus}.npy"]
@@ -56,6 +59,7 @@ def test_a_plane_wave_of_matter_grows_with_the_scale_factor():
     assert after / before == pytest.approx(10, rel=0.03)
 
 
+@pytest.mark.sweep
 def test_cosmology_draws_its_picture(tmp_path):
     flags = ["--size", 16, "--steps", 3, "--plot", tmp_path / "web.png"]
     output = output_of(2, cosmology.__file__, *flags, env=on_emulator(gpus=0))

@@ -4,6 +4,8 @@ import gpu_check
 import pytest
 from support import ROOT, on_emulator, run
 
+pytestmark = pytest.mark.sweep
+
 SCRIPT = ROOT / "scripts" / "tools" / "gpu_check.py"
 
 SUITE = """

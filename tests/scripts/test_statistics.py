@@ -6,6 +6,8 @@ import pytest
 from scipy.spatial.distance import cdist
 from support import ROOT, every_backend, host, output_of, same
 
+pytestmark = pytest.mark.sweep
+
 on_ranks = pytest.mark.ranks(1, 4)
 
 

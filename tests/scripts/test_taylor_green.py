@@ -25,12 +25,14 @@ def test_the_readme_command(ranks):
     assert output_of(ranks, SCRIPT, env={"MPIBRIDGE_DEVICE": None}) == DIGITS
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("way", ["staged", "direct"])
 def test_the_gpu_prints_the_cpus_digits(way):
     env = on_emulator(way, gpus=4, MPIBRIDGE_DEVICE=None, PYTHONWARNINGS="error")
     assert output_of(4, SCRIPT, "--device", "gpu", env=env) == DIGITS
 
 
+@pytest.mark.sweep
 def test_flags():
     start = output_of(2, SCRIPT, "--size", 8, "--end", 0, "--layout", "pencil")
     assert start.split()[1::2] == ["0.125000000000", "0.375000000000"]
@@ -39,11 +41,13 @@ def test_flags():
     assert "step positive" in run(2, SCRIPT, "--dt", 0).stderr
 
 
+@pytest.mark.sweep
 def test_the_picture(tmp_path):
     output_of(2, SCRIPT, "--size", 16, "--layout", "pencil", "--plot", tmp_path / "flow.png")
     assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.sweep
 def test_a_run_stopped_on_4_ranks_goes_on_on_3(tmp_path):
     output_of(4, SCRIPT, "--end", 0.04, "--checkpoint", tmp_path / "run.h5")
     restarted = output_of(3, SCRIPT, "--restart", tmp_path / "run.h5", "--layout", "pencil")
@@ -56,6 +60,7 @@ def test_a_checkpoint_of_release_011cce5():
     assert restarted.split()[1::2] == ["0.124953117517", "0.375249931114"]
 
 
+@pytest.mark.sweep
 def test_compiled_formulas_print_the_same_digits():
     assert output_of(2, SCRIPT, "--size", 56) == DIGITS
 
