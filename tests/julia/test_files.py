@@ -39,9 +39,7 @@ def read_raw(path):
     """The recipe of docs/julia.md."""
     entry = json.loads(Path(f"{path}.json").read_text())["datasets"]["u"]
     shape = tuple(entry["dims_memory"][::-1])
-    whole = np.memmap(path, "f8", "r", entry["offset_bytes"], shape)
-    layout = mb.slab(shape)
-    return mb.DistArray(np.array(whole[layout.slices]), layout)
+    return mb.from_array(np.memmap(path, "f8", "r", entry["offset_bytes"], shape))
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
