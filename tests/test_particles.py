@@ -7,13 +7,19 @@ from support import draw_layout, every_backend, host, refused, same, sample, spr
 
 import mpibridge as mb
 from mpibridge import _items
-from mpibridge.particles import _swarm
+from mpibridge.particles import _calls, _swarm
 
 pytestmark = every_backend
 on_ranks = pytest.mark.ranks(1, 2, 3, 4)
 
 CASES = [((5, 4, 3), 1), ((1, 2, 7), 1), ((5, 4, 3), 2), ((6, 3), 0), ((3,), 1)]
 """Each is the shape of a mesh, and an order."""
+
+
+@pytest.fixture
+def any_splits(monkeypatch):
+    """Arrays that are split in different ways warn, but must still give the right values."""
+    monkeypatch.setattr(_calls, "warn", lambda message: None)
 
 
 def cloud(distance, order):
@@ -52,6 +58,7 @@ def dealt(rng, a):
 
 
 @on_ranks
+@pytest.mark.usefixtures("any_splits")
 @pytest.mark.parametrize(("shape", "order"), CASES, ids=str)
 def test_interpolate_and_deposit_are_one_matrix_and_its_transpose(shape, order, monkeypatch):
     monkeypatch.setattr(_swarm, "SMALLEST_ROUND", 1)
@@ -116,6 +123,7 @@ def test_ranks_that_hold_copies_count_once():
 
 
 @on_ranks
+@pytest.mark.usefixtures("any_splits")
 def test_migrate(monkeypatch):
     rng = np.random.default_rng(1)
     for shape, _ in itertools.product([(5, 4, 3), (3,)], range(2)):
@@ -135,6 +143,16 @@ def test_migrate(monkeypatch):
     assert np.isclose(host(mb.particles.deposit(layout, positions).sum()), 20)
 
 
+@pytest.mark.ranks(3)
+def test_an_array_that_missed_a_migration_warns():
+    layout, masses = mb.slab(6), mb.ones(mb.slab(9))
+    (positions,) = mb.particles.migrate(layout, mb.zeros(mb.slab((1, 9), axis=1)))
+    for call in (mb.particles.deposit, mb.particles.migrate):
+        with refused(mb.UsageWarning, "different orders: pass both"):
+            call(layout, positions, masses)
+    assert mb.particles.deposit(layout, positions, masses.redistribute(positions[0].layout))[0] == 9
+
+
 @pytest.mark.ranks(1, 3)
 def test_bad_input_is_refused_on_every_rank():
     u, good = mb.ones(mb.slab(4)), mb.ones(mb.slab((1, 5), axis=1))
@@ -150,7 +168,7 @@ def test_bad_input_is_refused_on_every_rank():
             with refused(ValueError, rf"must be finite, but particle 3 lies at \[{value}\]"):
                 call(mesh, bad)
     for kind, text, call in [
-        (ValueError, r"needs \(1, count\)", lambda: interpolate(u, good.T)),
+        (ValueError, r"needs \(1, count\). Use positions.T", lambda: interpolate(u, good.T)),
         (ValueError, r"needs \(1, count\)", lambda: interpolate(u, good[0])),
         (ValueError, "split on axis 1", lambda: interpolate(u, mb.ones(mb.slab((1, 5))))),
         (TypeError, "must be a DistArray", lambda: interpolate(u, np.ones((1, 5)))),

@@ -11,6 +11,7 @@ from .._array._creation import filled
 from .._boxes import Partition
 from .._layout import Layout, check_layout
 from .._numpy.placing import as_array, block_on, partition_of, placed, wrapped
+from .._warnings import warn
 from ._swarm import Lengths, agreed_swarm
 
 
@@ -57,7 +58,7 @@ def interpolate(
             delivery.reply(found, answers)
         values[outgoing.indices] = answers
         result = DistArray._wrap(values.astype(_inexact(u.dtype), copy=False), swarm.line)
-        return placed(result, partition_of(positions).collapse([0], keepdims=False))
+        return placed(result, _split_of_particles(positions))
 
 
 def deposit(
@@ -100,6 +101,8 @@ def deposit(
             raise ValueError(
                 f"weights has shape {masses.shape}, but there are {positions.shape[1]} particles."
             )
+        if isinstance(masses, DistArray):
+            _warn_if_left_behind("weights", masses, positions)
         mesh = swarm.mesh(masses.dtype)
         if not isinstance(masses, DistArray) and not masses.ndim:
             values = block_on(masses.astype(mesh.dtype), swarm.line, positions.device)
@@ -136,7 +139,8 @@ def migrate(
     -------
     tuple of DistArray
         `positions` and `others`, with the same values and all in one new order. They are split
-        alike, on the last axis, and unevenly. The particles of a rank keep their order.
+        alike, on the last axis, and unevenly. The particles of a rank keep their order. An array
+        that was left out stays in the old order, and no longer fits them.
 
     Examples
     --------
@@ -154,6 +158,7 @@ def migrate(
                     f"other array {number} has shape {u.shape}, but its last axis must count the "
                     f"{positions.shape[1]} particles."
                 )
+            _warn_if_left_behind(f"other array {number}", u, positions)
         group, nothing = layout._group, positions.xp.empty(0)
         owners = swarm.owners("locate", nothing, nothing)
         order, counts = _items.by_owner(owners, group.size)
@@ -168,6 +173,20 @@ def migrate(
             return wrapped(u, block, Partition.slabs(u.shape, last, sizes))
 
         return tuple(map(migrated, (positions, *others)))
+
+
+def _warn_if_left_behind(name: str, u: DistArray, positions: DistArray) -> None:
+    """Another split of the particles is the one sign that an array has missed a `migrate`."""
+    if not _split_of_particles(u).same_boxes(_split_of_particles(positions)):
+        warn(
+            f"{name} is split in another way than positions. If only one of them has been through "
+            "migrate, their particles are in different orders: pass both to it. If the orders are "
+            "the same, split both alike with .redistribute."
+        )
+
+
+def _split_of_particles(u: DistArray) -> Partition:
+    return partition_of(u).collapse(range(u.ndim - 1), keepdims=False)
 
 
 def _inexact(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:

@@ -57,9 +57,13 @@ def _check_positions(positions: DistArray, layout: Layout) -> None:
     if not all(layout.shape):
         raise ValueError(f"the mesh has the shape {layout.shape}, and so no cells.")
     if positions.shape[:-1] != (len(layout.shape),):
+        is_transposed = positions.shape[1:] == (len(layout.shape),)
+        advice = (
+            "Use positions.T" if is_transposed else "Take a vector field one component at a time"
+        )
         raise ValueError(
             f"positions has shape {positions.shape}, but a mesh of shape {layout.shape} needs "
-            f"({len(layout.shape)}, count). For a vector field, take one component at a time."
+            f"({len(layout.shape)}, count). {advice}."
         )
     if 1 not in partition_of(positions).split:
         raise ValueError(
