@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from .. import _device
 from . import _values
 from ._fields import is_netcdf_name
+from ._hdf5 import SERIES
 from ._values import Entry
+
+if TYPE_CHECKING:
+    from h5py import File
+
+Attribute = str | int | float | list[str] | list[int] | list[float]
 
 _RESERVED = ("coordinates", "CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST")
 """They mean something to xarray or netCDF, which would hide them."""
@@ -25,6 +34,10 @@ def encode(attrs: Mapping[str, object] | None) -> list[Entry]:
     if not isinstance(attrs, Mapping) or not all(isinstance(name, str) for name in attrs):
         raise TypeError(f"attrs must be a dict with strings for keys, not {attrs!r}.")
     return [_entry(name, value) for name, value in attrs.items()]
+
+
+def read(file: File) -> dict[str, Attribute]:
+    return {name: np.asarray(file.attrs[name]).tolist() for name in file.attrs if name != SERIES}
 
 
 def _entry(name: str, value: object) -> Entry:

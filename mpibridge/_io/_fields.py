@@ -84,8 +84,10 @@ def describe(
         return stem if known.setdefault(stem, size) == size else f"{stem}_{size}"
 
     dimensions, orders = {}, {}
-    for name, u in arrays.items():
-        rank = _grid_rank(name, u, lengths)
+    ranks = {name: _grid_rank(name, u, lengths) for name, u in arrays.items()}
+    # The fields with the most axes come first, so that a mesh gets "x" and its particles do not.
+    for name in sorted(ranks, key=lambda name: -ranks[name]):
+        u, rank = arrays[name], ranks[name]
         stack, own = u.ndim - rank, []
         for axis, n in enumerate(u.shape):
             if axis < stack:
@@ -127,7 +129,8 @@ def _check(arrays: Mapping[str, DistArray], lengths: Lengths) -> None:
     if isinstance(lengths, tuple) and all(u.ndim < len(lengths) for u in arrays.values()):
         raise ValueError(
             f"lengths is {lengths}, but no field has {len(lengths)} axes: their shapes are "
-            f"{[u.shape for u in arrays.values()]}."
+            f"{[u.shape for u in arrays.values()]}. Arrays with no grid can go into a series "
+            "without lengths."
         )
 
 

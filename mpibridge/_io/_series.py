@@ -17,6 +17,7 @@ from .._array import DistArray
 from .._array._creation import check_lengths
 from .._layout import Layout
 from . import _attributes, _fields, _snapshot
+from ._attributes import Attribute
 from ._fields import Dimension, Field, Lengths
 from ._hdf5 import h5py, open_to_read
 from ._hdf5_read import held
@@ -203,7 +204,8 @@ class Series:
             The snapshot's place in `times`. A negative one counts from the end.
         name : str
         layout : Layout, optional
-            By default a slab on the axis x, stacked if the field has components.
+            By default a slab on the axis x, stacked if the field has components. A field with no
+            coordinates, such as particles' positions, is split along its longest axis.
         device : {"cpu", "gpu", "auto"}, optional
             By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
 
@@ -226,8 +228,8 @@ class Series:
                 file = stack.enter_context(open_to_read(path))
                 field, seen = _field_in(file, snapshot, name), held(file)
                 read = functools.partial(_snapshot.read, _snapshot.dataset_of(file, field), field)
-                x = len(field.shape) - len(field.grid) if field.grid else 0
-                layout = layout_for(repr(name), field.shape, layout, comm, x)._in_c_order
+                axis = _default_split(field)
+                layout = layout_for(repr(name), field.shape, layout, comm, axis)._in_c_order
                 block = _device.namespace(device).empty(layout.local_shape, field.dtype)
                 notes.update(path=path, name=name, layout=layout, device=device)
             if disputed(group, [seen]):
@@ -237,6 +239,37 @@ class Series:
             with group.agreeing(call):
                 seen.check_unchanged()
         return u
+
+    def attrs(self, index: int) -> dict[str, Attribute]:
+        """Read the attributes of a snapshot. Collective.
+
+        Parameters
+        ----------
+        index : int
+            As for `load`.
+
+        Returns
+        -------
+        dict
+            Python's strings, numbers and lists, on every rank. Booleans come back as 0 and 1.
+
+        Examples
+        --------
+        >>> mb.Series("steps").append(0.5, {"u": mb.ones(mb.slab(4))}, {"step": 50})
+        >>> mb.Series("steps").attrs(-1)
+        {'step': 50}
+        """
+        group, found = self._group, None
+        with group.turn:
+            with group.agreeing("Series.attrs") as notes:
+                snapshot = self._snapshot(index)
+                notes.update(folder=self._path, snapshot=snapshot)
+                if self._folder:
+                    with open_to_read(self._folder.path_of(snapshot.number)) as file:
+                        _header_of(file, snapshot)
+                        found = _attributes.read(file)
+            attrs: dict[str, Attribute] = group.allgather(found)[0]
+        return attrs
 
     def _snapshot(self, index: int) -> Snapshot:
         if isinstance(index, bool) or not isinstance(index, int | np.integer):
@@ -291,10 +324,20 @@ def _transposed(u: DistArray, field: Field) -> DistArray:
     return DistArray._wrap(u.local.transpose(field.axes), u.layout._in_c_order._with(partition))
 
 
-def _field_in(file: File, snapshot: Snapshot, name: str) -> Field:
+def _default_split(field: Field) -> int:
+    return len(field.shape) - len(field.grid) if field.grid else int(np.argmax(field.shape))
+
+
+def _header_of(file: File, snapshot: Snapshot) -> Header:
+    """It raises if the file is no longer that snapshot."""
     header = _snapshot.read_header(file)
     if header.time != snapshot.time:
         raise _replaced(file.filename)
+    return header
+
+
+def _field_in(file: File, snapshot: Snapshot, name: str) -> Field:
+    header = _header_of(file, snapshot)
     for field in header.fields:
         if field.name == name:
             return field

@@ -111,6 +111,17 @@ def test_going_on_and_restarting(folder, monkeypatch):
 
 
 @on_3
+def test_a_restart_gets_its_attributes_and_its_particles(folder):
+    attrs = {"step": 2**60 + 1, "nu": 0.1, "note": "größe", "none": "", "k": [1], "of": ["a", "b"]}
+    x, series = sample((3, 20)), filled(folder, [0], lengths=(1, 2, 3))
+    series.append(1, {"u": spread(A), "positions": spread(x)}, attrs)
+    series = mb.Series(folder)
+    assert (series.attrs(0), series.attrs(-1)) == ({}, attrs)
+    same(positions := series.load(-1, "positions"), x, 0)
+    assert positions.layout == mb.slab(x.shape, axis=1)
+
+
+@on_3
 def test_two_writers_never_mix(folder):
     first, second = filled(folder), mb.Series(folder)
     second.append(3, {"u": spread(A)})
@@ -122,8 +133,9 @@ def test_two_writers_never_mix(folder):
         assert contents(folder) == before
         second.truncate(1)
         second.append(1.5, {"u": spread(A)})
-    with refused(ValueError, "changed since the series was opened"):
-        first.load(2, "u")
+    for call in (lambda: first.load(2, "u"), lambda: first.attrs(2)):
+        with refused(ValueError, "changed since the series was opened"):
+            call()
 
 
 @on_3

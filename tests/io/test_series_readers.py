@@ -118,8 +118,10 @@ def test_xarray(folder):
 def test_components_are_told_from_the_layout_if_there_are_no_lengths(folder):
     u = field(2)
     fields = {"v": stack(u, 2), "turned": spread(u.gather(None), mb.slab(u.shape, 1))}
-    mb.Series(folder).append(0, fields | {"many": stack(field(), 4)})
+    mb.Series(folder).append(
+        0, {"masses": mb.ones(mb.slab(30)), **fields, "many": stack(field(), 4)}
+    )
     with library("xarray").open_dataset(folder / "snapshot-000000.h5") as dataset:
-        assert (dataset.v.dims, dataset.turned.dims) == (("y", "x", "component"), ("y", "x"))
-        assert dataset.many.dims == ("z", "y", "x", "component_4")
+        assert (dataset.v.dims, dataset.turned.dims) == (("y", "x", "component_2"), ("y", "x"))
+        assert (dataset.many.dims, dataset.masses.dims) == (("z", "y", "x", "component"), ("x_30",))
         same(dataset.x.values, np.arange(6))
