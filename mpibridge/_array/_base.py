@@ -189,7 +189,7 @@ _UNASKED = (
 def _refuse(what: str, advice: str = "") -> NoReturn:
     raise TypeError(
         f"a DistArray cannot be {what}, because no rank holds all of it. "
-        "Use .local for this rank's block, or .gather() for the whole array." + advice
+        "Use .local for this rank's block, or .gather(root=None) for the whole array." + advice
     )
 
 

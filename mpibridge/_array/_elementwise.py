@@ -43,7 +43,8 @@ def broadcast(partitions: tuple[Partition, ...], plain: tuple[Shape, ...]) -> Pa
             if operand.shape[axis] != shape[axis + shift]:
                 raise ValueError(
                     f"axis {axis} of {operand} is split, so it cannot be broadcast to length "
-                    f"{shape[axis + shift]}. Use .redistribute to split another axis."
+                    f"{shape[axis + shift]}. Use its .gather(root=None), or .redistribute all "
+                    "operands to split another axis."
                 )
         aligned = operand.renumber(shape, {axis: axis + shift for axis in operand.split})
         merged = aligned if result is None else _merge(result, aligned)

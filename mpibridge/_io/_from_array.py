@@ -49,8 +49,8 @@ class _Reader:
         if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
             raise TypeError(
                 f"source must have a shape, a dtype and slicing, which a {type(source).__name__} "
-                "lacks. Pass one variable of a file, a path to mpibridge.load, or numpy.asarray "
-                "of a list."
+                "lacks. Open a file with its own library and pass one variable, or pass "
+                "numpy.asarray of a list. mpibridge.load takes the path of a .npy or HDF5 file."
             )
         try:
             self.shape = tuple(map(operator.index, source.shape))
@@ -74,6 +74,10 @@ class _Reader:
                 return self._plain(values, sizes)
             self._takes_steps = False
         return take_by_boxes(self._read, ranges, self.shape, max(self.dtype.itemsize, 1))
+
+    def dtype_of_slices(self) -> np.dtype[np.generic]:
+        """That of an empty slice, which netCDF4 decodes as it does any other."""
+        return self._read(((0, 0),) * len(self.shape)).dtype
 
     def _read(self, box: Box) -> Values:
         return self._plain(self._fetch(_boxes.slices(box)), _boxes.extent(box))
@@ -199,9 +203,12 @@ def from_array(
         with group.agreeing(_CALL):
             box = () if layout is None else layout._box
             block = _block(reader, chosen, box, "cpu" if layout is None else device)
+            seen = None if block is None else block.dtype
+            if 0 in chosen.shape:
+                seen = reader.dtype_of_slices()
         # A rank with an empty block has read nothing, and so has not seen the dtype.
-        reports = group.allgather((None if block is None else block.dtype, reader.caveat))
-    dtypes = [dtype for dtype, _ in reports if dtype is not None] or [reader.dtype]
+        reports = group.allgather((seen, reader.caveat))
+    dtypes = [dtype for dtype, _ in reports if dtype is not None]
     if len(set(dtypes)) > 1:
         raise _mixed(dtypes)
     if caveat := next((caveat for _, caveat in reports if caveat), None):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -27,11 +28,17 @@ Path = str | os.PathLike[str]
 Source = _npy.Source | _hdf5_read.Source
 
 _CALL = "mpibridge.load"
+_OTHER_FORMATS = (
+    "For zarr, NetCDF-3 or raw data, open the variable with its own library or numpy.memmap, and "
+    "pass it to mpibridge.from_array."
+)
 
 
 @contextlib.contextmanager
 def open_source(path: str, name: str | None = None) -> Iterator[Source]:
     """Go by the content, whatever the suffix. It stays readable if a save replaces the file."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, f"this is a folder. {_OTHER_FORMATS}", path)
     with open(path, "rb") as file:
         start = file.read(len(_npy.MAGIC))
         if start == _npy.MAGIC:
@@ -43,7 +50,8 @@ def open_source(path: str, name: str | None = None) -> Iterator[Source]:
             return
         if not _hdf5.recognises(file):
             raise ValueError(
-                f"{path} is neither a .npy nor an HDF5 file: it starts with {start!r}."
+                f"{path} is neither a .npy nor an HDF5 file: it starts with {start!r}. "
+                f"{_OTHER_FORMATS}"
             )
     with _hdf5_read.opened(path, name) as source:
         yield source

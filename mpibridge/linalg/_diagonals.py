@@ -63,7 +63,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
 def trace(a: DistArray, offset: int = 0, *, dtype: DTypeLike | None = None) -> Any:
     if a.ndim != 2:
         raise (
-            unsupported("numpy.trace of more than two axes")
+            unsupported("numpy.trace of more than two axes", 'Use numpy.einsum("ii...", a).')
             if a.ndim > 2
             else ValueError("trace needs a matrix.")
         )

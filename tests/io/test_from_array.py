@@ -165,6 +165,7 @@ def test_netcdf4(netcdf):
         same(mb.from_array(file["packed"]), UNPACKED, 0)
         # Two ranks read nothing, and still get the dtype of the unpacked values.
         same(mb.from_array(file["packed"], region=np.s_[-1:]), UNPACKED[-1:], 0)
+        same(mb.from_array(file["packed"], region=np.s_[2:2]), UNPACKED[2:2], 0)
         same(mb.from_array(file["counts"], region=np.s_[:-1]), COUNTS[:-1])
         with refused(ValueError, "masked values.*int16.*set_auto_mask"):
             mb.from_array(file["counts"])
@@ -224,6 +225,9 @@ def test_what_is_refused(folder):
             mb.load(path, name="a", **options)
     with refused(ValueError, "no array"):
         mb.load(path, name="t", region=0)
+    for kind, other in [(IsADirectoryError, folder), (ValueError, __file__)]:
+        with refused(kind, "pass it to mpibridge.from_array"):
+            mb.load(other)
     for kind, match, source in [
         (TypeError, "which a list lacks", [1, 2]),
         (TypeError, "which a NoneType lacks", None if rank else A),
