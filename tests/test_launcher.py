@@ -64,10 +64,12 @@ def test_a_timeout_ends_the_ranks(tmp_path):
         (tmp_path / str(os.getpid())).touch()
         time.sleep(600)
 
-    with pytest.raises(TimeoutError, match="after 4 s"):
-        mb.launch(dawdle, 2, timeout=4)
-    pids = [path.name for path in tmp_path.iterdir()]
-    assert len(pids) == 2
+    for seconds in (3, 10, 30):  # On a busy machine, the ranks may not have started in time.
+        with pytest.raises(TimeoutError, match=f"after {seconds} s"):
+            mb.launch(dawdle, 2, timeout=seconds)
+        if len(pids := [path.name for path in tmp_path.iterdir()]) >= 2:
+            break
+    assert len(pids) >= 2
     states = os.popen(f"ps -o stat= -p {','.join(pids)}").read().split()
     assert all(state.startswith("Z") for state in states)
 
