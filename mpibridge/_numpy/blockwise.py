@@ -54,7 +54,10 @@ def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0
 
 @BLOCKWISE.local(np.sinc)
 def sinc(x: DistArray) -> Array:
-    return _on_blocks(np.sinc, x)
+    result = _on_blocks(np.sinc, x)
+    if x.device == "gpu":  # CuPy's gives 1 for a NaN.
+        return np.where(np.isnan(x), np.nan, result)
+    return result
 
 
 @BLOCKWISE.local(np.interp)
