@@ -12,6 +12,11 @@ def _case(item):
     return parameters.get("backend"), parameters.get("_mpibridge_ranks"), counts
 
 
+def _backends(item):
+    marker = item.get_closest_marker("backends")
+    return marker.args if marker else ("cpu", "staged", "direct")
+
+
 def _best(counts):
     return next((count for count in BEST_COUNTS if count in counts), counts[0])
 
@@ -21,12 +26,16 @@ def is_in_sweep(item):
     backend, ranks, counts = _case(item)
     if backend == "direct":
         return ranks == _best(counts)
-    return not (backend == "staged" and len(counts) == 5 and ranks in (2, 6))
+    if backend != "staged":
+        return True
+    is_run_direct = ranks == _best(counts) and "direct" in _backends(item)
+    if len(counts) >= 4 and is_run_direct:
+        return False
+    return not (len(counts) == 5 and ranks in (2, 6))
 
 
 def is_quick(item):
     """One rank count, and the first backend alone."""
     backend, ranks, counts = _case(item)
-    marker = item.get_closest_marker("backends")
-    is_first = backend in (None, "julia", marker.args[0] if marker else "cpu")
+    is_first = backend in (None, "julia", _backends(item)[0])
     return is_first and ranks == _best(counts) and not item.get_closest_marker("sweep")

@@ -34,12 +34,12 @@ def nvrtc():
     return ctypes.CDLL(installed("nvidia-cuda-nvrtc", "libnvrtc.so.13"))
 
 
-def errors_of(source, architecture):
-    """With the options that CuPy gives."""
+def errors_of(source):
+    """With the options that CuPy gives on an A100. Newer GPUs have all that it has."""
     include = build.site_packages() / "cupy" / "_core" / "include"
     folders = [include, installed("nvidia-cuda-runtime", "cuda_fp16.h").parent]
     folders += [include / "cupy" / "_cccl" / part for part in ("cub", "thrust", "libcudacxx")]
-    options = [f"-arch={architecture}", "--std=c++17", "-ftz=true", *(f"-I{f}" for f in folders)]
+    options = ["-arch=sm_80", "--std=c++17", "-ftz=true", *(f"-I{f}" for f in folders)]
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     assert not nvrtc().nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"k.cu", 0, 0, 0)
     words = (ctypes.c_char_p * len(options))(*map(str.encode, options))
@@ -81,20 +81,19 @@ def use_our_kernels():
 @every_backend
 @pytest.mark.backends("staged")
 @pytest.mark.ranks(1)
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_our_kernels_compile_for_real_gpus(emulated, architecture):
+def test_our_kernels_compile_for_real_gpus(emulated):
     with emulator.counting(run=False):
         use_our_kernels()
     # Of the kernels of one name, the one whose source is longest, and all that are generated.
     ours = sorted((s for s in driver.sources() if s[0].startswith("mpibridge_")), key=by_length)
-    chosen = [*dict(ours).items(), *(s for s in ours if s[0].startswith(GENERATED))]
+    chosen = {*dict(ours).items(), *(s for s in ours if s[0].startswith(GENERATED))}
     for name, source in chosen:
-        assert errors_of(source, architecture) == "", name
+        assert errors_of(source) == "", name
     texts = (path.read_text() for path in (ROOT / "mpibridge").rglob("*.py"))
     written = "".join(text for text in texts if "Kernel(" in text)
     for name in re.findall(r'"(mpibridge_\w+)"', written):
         assert any(used.startswith(name) for used, _ in ours), f"{name} is not tried here"
-    assert "undefined" in errors_of("__global__ void f() { g(); }", architecture)
+    assert "undefined" in errors_of("__global__ void f() { g(); }")
 
 
 def by_length(kernel):

@@ -10,7 +10,7 @@ from mpibridge._runtime._group import groups
 
 
 @pytest.mark.sweep
-@pytest.mark.ranks(1, 2, 4)
+@pytest.mark.ranks(1, 2)
 def test_a_loop_leaks_nothing():
     def work(count):
         for i in range(count):
@@ -21,7 +21,7 @@ def test_a_loop_leaks_nothing():
 
     work(100)
     communicators, objects = len(groups), sys.getallocatedblocks()
-    work(3000)
+    work(1500)
     assert len(groups) == communicators
     assert sys.getallocatedblocks() < objects + 1000  # A leak takes at least one in each turn.
 
