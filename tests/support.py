@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -164,3 +166,26 @@ def output_of(*arguments, **options):
     assert job.returncode == 0, job.stdout + job.stderr
     assert "UsageWarning" not in job.stderr
     return job.stdout
+
+
+@contextlib.contextmanager
+def capped(mebibytes=512, seconds=20):
+    """The body may take so much more memory, and so much of this process's CPU time.
+
+    CPU time does not depend on what else the machine does, unlike the time on the clock.
+    """
+
+    def overrun(*_):
+        pytest.fail(f"it took more than {seconds} s of CPU time")
+
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    handler = signal.signal(signal.SIGVTALRM, overrun)
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + mebibytes * 2**20, limits[1]))
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        signal.signal(signal.SIGVTALRM, handler)

@@ -16,9 +16,6 @@ from ._base import Base, check_together
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-COMPARED_ELEMENTS = 2**16
-"""The ranks compare only the first this many values of a plain array argument."""
-
 
 class Communicates(enum.Enum):
     NEVER = enum.auto()
@@ -128,8 +125,9 @@ def described(value: Any, by_value: bool = True) -> object:
     if _device.of(value):
         if not by_value or value.dtype.hasobject:
             return value.shape, value.dtype, _device.writeable(value)
-        checksum = _device.checksum_of_values(value.flat[:COMPARED_ELEMENTS])
-        return value.shape, value.dtype, f"checksum {checksum}"
+        return value.shape, value.dtype, f"checksum {_device.checksum_of_values(value)}"
+    if hasattr(value, "__array__") and not isinstance(value, type):  # As a Series of pandas.
+        return described(_device.admit(value), by_value)
     is_literal = isinstance(value, int | float | complex | str | slice | range | type | np.dtype)
     return value if is_literal or value is None else type(value).__name__
 
@@ -140,6 +138,7 @@ _signature = functools.cache(inspect.signature)
 def _check_fit(name: str, entry: Entry, args: Sequence[Any], options: Mapping[str, Any]) -> None:
     if problem := misfit(entry.function, len(args), tuple(options)):
         raise unsupported(f"{name} with {problem}")
+    _device.bare([*args, *options.values()])
 
 
 @functools.cache

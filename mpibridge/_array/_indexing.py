@@ -146,10 +146,9 @@ def plain_value(value: Any, dtype: np.dtype[Any]) -> Array:
     """A plain value as an array. One that could fail to convert does so here, on every rank."""
     if _device.of(value) == "gpu":
         return value
-    value = _device.fetched(value)
+    value = _device.bare(_device.fetched(value))
     if isinstance(value, np.ndarray) and np.can_cast(value.dtype, dtype, "same_kind"):
         return _device.admit(value)
-    _device.warn_of_loss(value)
     converted = np.empty(np.shape(value), dtype)
     converted[...] = value
     return converted

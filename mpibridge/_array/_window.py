@@ -69,8 +69,7 @@ class Window:
     def _change(self, call: str, index: Any, values: Any) -> None:
         selection = self._select(index)
         given = np.empty(selection.stored.shape, self._u.dtype)
-        values = _device.fetched(values)
-        _device.warn_of_loss(values)
+        values = _device.bare(_device.fetched(values))
         values = _device.put(values, "cpu") if _device.of(values) else values
         np.copyto(given[selection.reshaping], values, "unsafe" if call == "Put" else "same_kind")
         self._access(call, selection, given)

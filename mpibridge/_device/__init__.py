@@ -28,7 +28,7 @@ from ._blocks import (
 from ._by_value import argsort, searchsorted, sort, write_at
 from ._copier import Copier, Copy
 from ._functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
-from ._gate import admit, fetched, has_own_arithmetic, refuse_mask, warn_of_loss
+from ._gate import admit, bare, fetched, has_own_arithmetic, refuse_mask
 from ._memory import aligned, clear, overlap, same_elements, spanned, view
 from ._streams import (
     Event,
@@ -60,6 +60,7 @@ __all__ = [
     "argsort",
     "as_bytes",
     "assign",
+    "bare",
     "beside_the_stream",
     "byte_range",
     "call",
@@ -106,7 +107,6 @@ __all__ = [
     "stream",
     "upload",
     "view",
-    "warn_of_loss",
     "where",
     "write_at",
     "writeable",

@@ -13,13 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import _gpus, _settings
+from .. import _boxes, _gpus, _settings
 from .._gpus import cupy, gpus
 
 Array = Any
 """A NumPy or a CuPy array."""
 
 _ON_THE_HOST = contextlib.nullcontext()
+
+_CHECKSUM_TILE = 2**20
 
 
 def resolve(device: str | None) -> str:
@@ -131,19 +133,26 @@ def assign(target: Array, values: Array, where: Array | None = None) -> None:
 
 
 def checksum(block: Array) -> int:
-    """Of the bytes, to tell whether an array has been changed."""
-    return zlib.crc32(as_bytes(np.ascontiguousarray(put(block, "cpu"))))
+    """Of the bytes in C order, to tell whether an array has been changed."""
+    return _summed(block, lambda tile: as_bytes(np.ascontiguousarray(tile)).data)
 
 
 def checksum_of_values(block: Array) -> int:
     """Equal arrays give the same. Their bytes can differ, in pointers and in unused padding."""
     if block.dtype.names:
         parts = [checksum_of_values(block[name]) for name in block.dtype.names]
-    elif block.dtype.hasobject or block.dtype.type in (np.longdouble, np.clongdouble):
-        parts = block.tolist()
-    else:
-        return checksum(block)
-    return zlib.crc32(repr(parts).encode())
+        return zlib.crc32(repr(parts).encode())
+    if block.dtype.hasobject or block.dtype.type in (np.longdouble, np.clongdouble):
+        return _summed(block, lambda tile: repr(tile.tolist()).encode())
+    return checksum(block)
+
+
+def _summed(block: Array, encode: Callable[[Array], bytes | memoryview]) -> int:
+    """A tile at a time, so that a large array is never copied whole."""
+    total, shape = 0, block.shape
+    for box in _boxes.tiles(shape, _boxes.tile_shape(shape, _CHECKSUM_TILE)) if block.size else ():
+        total = zlib.crc32(encode(put(block[(*_boxes.slices(box), ...)], "cpu")), total)
+    return total
 
 
 def writeable(block: Array) -> bool:

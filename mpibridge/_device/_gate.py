@@ -1,11 +1,14 @@
-"""Turning a user's array-likes into plain arrays, with a warning if masks or units are lost."""
+"""Turning a user's array-likes into plain arrays, unless a mask or units would be lost."""
 
 from __future__ import annotations
 
+from typing import TypeVar, cast
+
 import numpy as np
 
-from .._warnings import warn
 from ._blocks import Array, of
+
+Value = TypeVar("Value")
 
 _NUMBERS = frozenset({bool, int, float, complex})
 
@@ -32,20 +35,25 @@ def _hides_values(value: np.ma.MaskedArray[tuple[int, ...], np.dtype[np.generic]
     return bool(np.ascontiguousarray(value.mask).reshape(-1).view(bool).any())
 
 
-def warn_of_loss(value: object) -> None:
-    """Warn if the bare values of an array, or of the arrays in a list, leave something out."""
+def bare(value: Value) -> Value:
+    """`value` without a mask that hides nothing. It raises if the values alone would mislead.
+
+    The arrays in a list are checked too.
+    """
     if isinstance(value, list | tuple):
         if not _NUMBERS.issuperset(map(type, value)):
             for item in value:
-                warn_of_loss(item)
+                bare(item)
     elif isinstance(value, np.ma.MaskedArray):
         if _hides_values(value):
-            warn("a masked array loses its mask, so the hidden values are used. Use .filled().")
-    elif has_own_arithmetic(value):
-        warn(
-            f"only the bare values of this {type(value).__name__} are used, without its units or "
-            "whatever else it carries. Pass numpy.asarray of it if that is what you mean."
+            refuse_mask(value)
+        return cast(Value, value.data)
+    elif has_own_arithmetic(value) and not hasattr(value, "_result_class"):  # No DistArray.
+        raise TypeError(
+            f"a {type(value).__name__} would lose its units, or whatever else it carries beside "
+            "its values. Pass numpy.asarray of it if you mean the bare values."
         )
+    return value
 
 
 def fetched(value: object) -> object:
@@ -63,7 +71,4 @@ def admit(value: object, dtype: np.dtype[np.generic] | None = None) -> Array:
     if type(value) is np.ndarray or of(value) == "gpu":
         return value
     dtype = None if isinstance(value, np.ndarray) else dtype
-    value = fetched(value)
-    array = np.asarray(value, dtype)
-    warn_of_loss(value)
-    return array
+    return np.asarray(bare(fetched(value)), dtype)

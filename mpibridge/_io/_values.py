@@ -66,7 +66,7 @@ def encode(values: Mapping[str, object], hdf5: bool) -> list[Entry]:
     for name, value in values.items():
         for leaf in leaves(value):
             if not isinstance(leaf, DistArray):
-                _device.warn_of_loss(leaf)
+                _device.bare(leaf)
         entries += _entries(name, value, depth=0)
     for name, data, _ in entries:
         if data is None:

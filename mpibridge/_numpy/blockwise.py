@@ -47,6 +47,7 @@ def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0
             f"numpy.{original.__name__} with a distributed table",
             "Make the table plain with .gather(root=None).",
         )
+    _device.bare(list(map(_device.fetched, others)))
     if original is not np.isin and any(np.ndim(x) > 1 for x in others):
         raise ValueError(f"the tables of numpy.{original.__name__} must have one axis.")
     return _on_blocks(original, *args, position=position)

@@ -114,14 +114,14 @@ def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
     return bool(((x == y) | (x != x) & (y != y) if equal_nan else x == y).all())
 
 
-@REDUCTIONS.collective(np.allclose, agrees_itself=True)
+@REDUCTIONS.collective(np.allclose)
 def allclose(
     a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> bool:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-@REDUCTIONS.collective(np.average, agrees_itself=True)
+@REDUCTIONS.collective(np.average)
 def average(
     a: Array,
     axis: Axis = None,

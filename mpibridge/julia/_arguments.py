@@ -137,7 +137,7 @@ class Arguments:
         self._loan_of(u, block, device_in_julia(u.device, layout._group), dense=dense)
 
     def _prepare_plain(self, array: Array) -> None:
-        _device.warn_of_loss(array)
+        _device.bare(array)
         if _device.of(array) == "gpu":
             _check_dtype(array)
             self._loan_of(array, array.T, device_in_julia("gpu", None))

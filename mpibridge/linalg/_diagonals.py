@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .. import _device, _exchange
 from .._array import DistArray, _combine, check_array
-from .._array._dispatch import unsupported
+from .._array._dispatch import described, unsupported
 from .._device import Array
 from .._numpy.placing import partition_of, slabs, wrapped
 from .._numpy.topics import PRODUCTS
@@ -88,7 +88,7 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
                 )
         else:
             val = _device.put(_device.admit(val, a.dtype), "cpu").astype(a.dtype).ravel()
-        notes["the values"] = getattr(val, "layout", val.shape)
+        notes["the values"] = described(val)
     square, first = _square(a, 0)
     if isinstance(val, DistArray):
         rows = partition_of(a).collapse([1], keepdims=False).window(((0, val.size),))

@@ -150,20 +150,15 @@ def vecdot(
 
 @PRODUCTS.collective(np.vdot, agrees_itself=True)
 def vdot(a: Operand, b: Operand, /) -> Array:
-    """A plain operand may differ between ranks, since each reads only its own part of it."""
     u = first_distributed(a, b)
     with u._layout._group.turn:
         with u._agreeing("numpy.vdot") as notes:
-            for operand in (a, b):
-                _device.refuse_mask(operand)
             x, y = as_array(a), as_array(b)
             check_together(list(distributed([x, y])))
             if x.size != y.size:
                 raise ValueError(f"vdot needs operands of one size, not {x.shape} and {y.shape}.")
             dtype = rehearse(np.vdot, x, y)
-            notes["the operands"] = [
-                described(z) if isinstance(z, DistArray) else (z.shape, z.dtype) for z in (x, y)
-            ]
+            notes["the operands"] = described([x, y])
         note_reads([x, y])
         x, y = _in_shape(x, u.shape), _in_shape(y, u.shape)
         terms = [Term(array, LETTERS[: array.ndim]) for array in (x, y)]

@@ -11,7 +11,7 @@ from .. import _boxes, _device, _exchange, _runtime
 from .._array import DistArray, check_array
 from .._array._combine import summing_dtype
 from .._array._core import SparseMatrix
-from .._array._dispatch import unsupported
+from .._array._dispatch import described, unsupported
 from .._boxes import Partition, even_edges
 from .._device import Array
 from .._numpy.placing import first_distributed, partition_of, slabs, wrapped
@@ -36,10 +36,6 @@ def _on_one_device(operands: tuple[object, ...], first: DistArray) -> list[Array
         x if isinstance(x, DistArray) else _device.put(_device.admit(x), first.device)
         for x in operands
     ]
-
-
-def _describe(operands: list[Array]) -> list[tuple[object, object]]:
-    return [(getattr(x, "layout", x.shape), x.dtype) for x in operands]
 
 
 def _matrix(x: Any, vector_as_row: bool = False) -> Matrix:
@@ -123,10 +119,10 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
             if isinstance(a, SparseMatrix) and isinstance(b, SparseMatrix):
                 raise unsupported("the product of two sparse matrices")
             shape, dtype = a.shape[:-1] + b.shape[1:], np.result_type(a.dtype, b.dtype)
-            notes["the operands"] = _describe([a, b])
+            notes["the operands"] = described([a, b])
             if out is not None:
                 _check_out(out, first, shape, dtype)
-                notes["out"] = _describe([out])
+                notes["out"] = described(out)
         left, right = _matrix(a, vector_as_row=True), _matrix(b)
         if dtype.char == "e":  # The ranks' partial sums could overflow where the whole does not.
             left, right = (x._replace(block=x.block.astype(np.float32)) for x in (left, right))
@@ -192,7 +188,7 @@ def pairwise_distances(x: DistArray, y: DistArray | Any = None) -> DistArray:
                 raise ValueError(
                     f"x and y must have shapes (m, d) and (n, d), not {x.shape} and {y.shape}."
                 )
-            notes["y"] = _describe([check_array(y, "y") if isinstance(y, DistArray) else y])
+            notes["y"] = described(check_array(y, "y") if isinstance(y, DistArray) else y)
         dtype = np.result_type(x.dtype, y.dtype, 1.0)
 
         def by_rows(z: Any) -> Matrix:

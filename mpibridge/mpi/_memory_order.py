@@ -53,7 +53,7 @@ def prepare(name: str, comm: Comm, arguments: dict[str, Any]) -> list[Buffer] | 
 def _on_gpu(memory: Any) -> Array | None:
     """`memory` as a CuPy array if it lies on a GPU, as another library's array may too."""
     if isinstance(memory, np.ma.MaskedArray):
-        _device.warn_of_loss(memory)
+        _device.bare(memory)
     if _device.of(memory):
         return memory if _device.of(memory) == "gpu" else None
     mpi = _runtime.mpi()

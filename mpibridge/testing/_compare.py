@@ -44,7 +44,7 @@ def assert_allclose(
     u, expected = (x if isinstance(x, DistArray) else _device.fetched(x) for x in (u, expected))
     for plain in (u, expected):
         if not isinstance(plain, DistArray):
-            _device.warn_of_loss(plain)
+            _device.bare(plain)
     first = next((x for x in (u, expected) if isinstance(x, DistArray)), None)
     if first is None:
         actual, desired = (_device.put(x, "cpu") for x in (u, expected))

@@ -45,6 +45,11 @@ def entrances(u):
         lambda value: np.fill_diagonal(mb.ones(mb.slab((4, 4))), value),
         lambda value: np.average(u, weights=value),
         lambda value: mb.testing.assert_allclose(u, value, atol=9),
+        lambda value: np.vdot(u, value),
+        lambda value: np.dot(u, value),
+        lambda value: np.interp(u, np.arange(4), value),
+        lambda value: np.concatenate([u, value]),
+        lambda value: mb.full(u.layout, value),
         put,
     ]
 
@@ -68,10 +73,10 @@ def test_an_operand_with_its_own_arithmetic_is_asked():
 )
 def test_what_the_bare_values_leave_out_is_never_dropped_quietly(value, said):
     for enter in entrances(mb.ones(mb.slab(4))):
-        with refused(Exception, said):  # Here our warnings are errors.
+        with refused(TypeError, said):
             enter(value)
     for enter in (lambda: mb.scatter(value, mb.slab(4)), lambda: mb.from_local(value)):
-        with refused(Exception, said):
+        with refused(TypeError, said):
             enter()
 
 
@@ -79,7 +84,7 @@ def test_an_array_like_that_is_read_as_a_masked_array_is_loud():
     u = mb.ones(mb.slab(4))
     whole, _, masked, _, _, _, *others = entrances(u)
     for enter in (whole, masked, *others, u.__add__, lambda value: mb.scatter(value, u.layout)):
-        with refused(Exception, "mask"):
+        with refused(TypeError, "mask"):
             enter(Variable())
 
 
@@ -87,8 +92,17 @@ def test_a_masked_array_in_which_nothing_is_masked_is_taken():
     u, value = mb.zeros(mb.slab(4)), np.ma.array(np.arange(4.0), mask=False)
     u[...] = value
     assert u @ value == 14
-    with pytest.warns(mb.UsageWarning, match="mask"):
+    with refused(TypeError, "mask"):
         u @ np.ma.masked_equal(value, 1)
+
+
+@pytest.mark.ranks(2, 3)
+def test_a_plain_operand_is_compared_to_its_last_value():
+    u, plain = mb.ones(mb.slab(2**20 + 5)), np.ones(2**20 + 5)
+    plain[-1] = world().rank
+    for call in (np.dot, np.vdot, np.matmul, np.append, lambda u, x: np.average(u, weights=x)):
+        with refused(ValueError, "differs between ranks"):
+            call(u, plain)
 
 
 def test_a_collective_that_would_reinterpret_bytes_warns():
