@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
+class Migration:
+    """Marks the layouts from one call of ``migrate``: their particles have their own order."""
+
+
 class Layout:
     """Which rank owns which box of an array. Made by `slab` and `pencil`.
 
@@ -27,26 +31,43 @@ class Layout:
     are. Printing one draws it. None of its attributes and methods is collective.
     """
 
-    __slots__ = ("_box", "_comm", "_group", "_inner", "_partition")
+    __slots__ = ("_box", "_comm", "_group", "_inner", "_migration", "_partition")
 
     _order: Shape | None = None
     """The axes from the slowest to the fastest in memory, if Julia has laid the array out."""
 
-    def __init__(self, partition: Partition, comm: Intracomm, group: _runtime.Group) -> None:
+    def __init__(
+        self,
+        partition: Partition,
+        comm: Intracomm,
+        group: _runtime.Group,
+        migration: Migration | None = None,
+    ) -> None:
         self._partition = partition
         self._comm = comm
         self._group = group
+        self._migration = migration
         self._box = partition.box(group.rank)
         self._inner: Layout | None = None
 
     def _with(self, partition: Partition) -> Layout:
         """Another partition on the same communicator."""
-        return self if partition == self._partition else Layout(partition, self._comm, self._group)
+        if partition == self._partition:
+            return self
+        return Layout(partition, self._comm, self._group, self._migration)
+
+    def _after(self, migration: Migration | None) -> Layout:
+        """The same partition, for particles in the order of that migration, or in no such order."""
+        if migration is self._migration:
+            return self
+        return Layout(self._partition, self._comm, self._group, migration)
 
     @property
     def _in_c_order(self) -> Layout:
         """The same partition, without the memory order that Julia may have given it."""
-        return Layout(self._partition, self._comm, self._group) if self._order else self
+        if self._order is None:
+            return self
+        return Layout(self._partition, self._comm, self._group, self._migration)
 
     def _arrange(self, block: Array, in_c_order: Callable[[Array], Array]) -> Array:
         """Make a new block in this layout's memory order, by a function that gives C order."""
@@ -232,6 +253,16 @@ def check_rank(rank: int, name: str, size: int) -> int:
     if not 0 <= rank < size:
         raise ValueError(f"{name} is {rank}, but the ranks run from 0 to {size - 1}.")
     return int(rank)
+
+
+def check_same_particles(layouts: Iterable[Layout]) -> None:
+    """Refuse to pair the elements of arrays whose particles are in different orders."""
+    if len({layout._migration for layout in layouts if layout._partition.split}) > 1:
+        raise ValueError(
+            "these arrays have not been through the same call of migrate, so their particles are "
+            "in different orders: pass both to migrate. If you know that the orders agree, bring "
+            "one onto the other's layout with .redistribute."
+        )
 
 
 def check_layout(layout: object) -> Layout:

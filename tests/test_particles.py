@@ -7,19 +7,13 @@ from support import draw_layout, every_backend, host, refused, same, sample, spr
 
 import mpibridge as mb
 from mpibridge import _items
-from mpibridge.particles import _calls, _swarm
+from mpibridge.particles import _swarm
 
 pytestmark = every_backend
 on_ranks = pytest.mark.ranks(1, 2, 3, 4)
 
 CASES = [((5, 4, 3), 1), ((1, 2, 7), 1), ((5, 4, 3), 2), ((6, 3), 0), ((3,), 1)]
 """Each is the shape of a mesh, and an order."""
-
-
-@pytest.fixture
-def any_splits(monkeypatch):
-    """Arrays that are split in different ways warn, but must still give the right values."""
-    monkeypatch.setattr(_calls, "warn", lambda message: None)
 
 
 def cloud(distance, order):
@@ -58,7 +52,6 @@ def dealt(rng, a):
 
 
 @on_ranks
-@pytest.mark.usefixtures("any_splits")
 @pytest.mark.parametrize(("shape", "order"), CASES, ids=str)
 def test_interpolate_and_deposit_are_one_matrix_and_its_transpose(shape, order, monkeypatch):
     monkeypatch.setattr(_swarm, "SMALLEST_ROUND", 1)
@@ -123,7 +116,6 @@ def test_ranks_that_hold_copies_count_once():
 
 
 @on_ranks
-@pytest.mark.usefixtures("any_splits")
 def test_migrate(monkeypatch):
     rng = np.random.default_rng(1)
     for shape, _ in itertools.product([(5, 4, 3), (3,)], range(2)):
@@ -143,14 +135,56 @@ def test_migrate(monkeypatch):
     assert np.isclose(host(mb.particles.deposit(layout, positions).sum()), 20)
 
 
-@pytest.mark.ranks(3)
-def test_an_array_that_missed_a_migration_warns():
-    layout, masses = mb.slab(6), mb.ones(mb.slab(9))
-    (positions,) = mb.particles.migrate(layout, mb.zeros(mb.slab((1, 9), axis=1)))
-    for call in (mb.particles.deposit, mb.particles.migrate):
-        with refused(mb.UsageWarning, "different orders: pass both"):
-            call(layout, positions, masses)
-    assert mb.particles.deposit(layout, positions, masses.redistribute(positions[0].layout))[0] == 9
+def reversed_by_a_migration():
+    """Six particles with their numbers. Each rank keeps as many as it had."""
+    mesh, numbers = mb.slab(6), spread(np.arange(6.0))
+    return mesh, numbers, *mb.particles.migrate(mesh, (5 - numbers)[None], numbers)
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_an_array_that_missed_a_migration_is_refused():
+    mesh, old, positions, new = reversed_by_a_migration()
+    assert old.layout == new.layout
+    cells, _ = mb.particles.migrate(mesh, positions, new)
+    field = mb.zeros(mesh)
+    for call in [
+        lambda: mb.particles.deposit(mesh, positions, old),
+        lambda: mb.particles.deposit(mesh, positions, np.arange(6.0)),
+        lambda: mb.particles.deposit(mesh, cells, new),
+        lambda: mb.particles.migrate(mesh, positions, old),
+        lambda: mb.particles.interpolate(field, positions) * old,
+        lambda: old * positions,
+        lambda: old[1:] + np.sin(2 * np.stack([new, new]).T[1:, 0]),
+        lambda: np.add(new, 1, out=old),
+        lambda: new.__setitem__(..., old),
+        lambda: old[new > 2],
+        lambda: old[None][:, new > 2],
+        lambda: field[new.astype(int)] * old,
+        lambda: np.add.at(field, new.astype(int), old),
+        lambda: np.vstack([new, old]),
+        lambda: positions @ old,
+        lambda: np.vdot(old, new),
+        lambda: np.average(new, weights=old),
+        lambda: np.histogram(new, weights=old),
+        lambda: mb.fuse(lambda a, b: a * b)(old, new),
+        lambda: mb.fuse(lambda a, b: (2 * a, 2 * b))(old, new)[1] + old,
+    ]:
+        with refused(ValueError, "pass both to migrate"):
+            call()
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_arrays_in_one_order_go_together():
+    mesh, old, positions, new = reversed_by_a_migration()
+    same(positions[0] + new + mb.ones(new.layout), np.full(6, 6.0))
+    same(mb.particles.deposit(mesh, positions, 2 * new), 2 * np.arange(6.0)[::-1])
+    same(mb.ones(old.layout).redistribute(new.layout) * new, new.gather(None))
+    same(positions[:, np.argsort(new)] + old, np.full((1, 6), 5.0))
+    same(np.concatenate([new, old])[6:], np.arange(6.0))
+    old[...] = new
+    new.sort()
+    mb.testing.assert_allclose(np.sort(old), new)
+    same(np.fft.fft(new) * 0 + np.fft.fft(old) * 0, np.zeros(6, complex))
 
 
 @pytest.mark.ranks(1, 3)

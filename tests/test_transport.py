@@ -22,7 +22,7 @@ from support import (
 
 import mpibridge as mb
 from mpibridge import _exchange
-from mpibridge._transport import redistribution, shared, window
+from mpibridge._transport import redistribution, shared, shared_memory
 
 on_the_cpu = pytest.mark.backends("cpu")
 SHAPE = (48, 45, 50)
@@ -113,19 +113,27 @@ def test_the_windows_of_freed_communicators_do_not_pile_up():
 @every_backend
 @on_the_cpu
 @pytest.mark.ranks(2, 3)
-@pytest.mark.parametrize("when", ["before", "meanwhile"])
+@pytest.mark.parametrize("when", ["before", "meanwhile", "in MPI"])
 def test_short_shared_memory_means_messages(monkeypatch, new_world, when):
+    from mpi4py import MPI
+
     def run_out(_):
         raise OSError("shared memory ran out")
 
+    class Refusing(MPI.Win):
+        def Allocate_shared(*_):
+            raise MPI.Exception(MPI.ERR_NO_MEM)
+
     new_world()
-    if world().rank == 1 and when == "before":
+    if when == "in MPI":
+        monkeypatch.setattr(MPI, "Win", Refusing)
+    elif world().rank == 1 and when == "before":
         usage = shutil.disk_usage("/")._replace(free=2**24)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-        monkeypatch.setattr(window, "SHARED_MEMORY", "/")
+        monkeypatch.setattr(shared_memory, "FOLDER", "/")
     elif world().rank == 1:
-        monkeypatch.setattr(window, "_claim", run_out)
-    reason = "has 16 MiB free" if when == "before" else "shared memory ran out"
+        monkeypatch.setattr(shared_memory, "claim", run_out)
+    reason = {"before": "has 16 MiB free", "meanwhile": "ran out", "in MPI": "MPI refuses"}[when]
     a, plan = sample(SHAPE), mb.fft.Plan(mb.slab(SHAPE))
     assert "Transport: mpi" in plan.explain() and reason in plan.explain()
     same(plan.forward(spread(a)), scipy.fft.rfftn(a))
@@ -140,7 +148,7 @@ def test_pages_that_cannot_be_had_raise_instead_of_killing(tmp_path):
     segment = np.memmap(tmp_path / "segment", np.uint8, "w+", shape=2**22)
     (tmp_path / "segment").write_bytes(bytes(2**20))
     with pytest.raises(OSError, match="ran out after 1 MiB"):
-        window._claim(segment)
+        shared_memory.claim(segment)
 
 
 @every_backend

@@ -143,7 +143,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
         if list(order) != sorted(order):  # A sparse block has no transpose that takes an order.
             block = block.T if self.ndim == 2 else block.transpose(order)
             # `_with` could keep a memory order from Julia, which the transposed block lacks.
-            layout = Layout(partition, layout._comm, layout._group)
+            layout = Layout(partition, layout._comm, layout._group, layout._migration)
         return self._wrap(block, layout)
 
     @property

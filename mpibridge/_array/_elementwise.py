@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .. import _device
 from .._boxes import Partition, Shape
 from .._device import Array
-from .._layout import Layout
+from .._layout import Layout, check_same_particles
 from . import _copies
 from ._base import Base, check_together, on_its_gpu
 from ._dispatch import FUNCTIONS, dispatch, unsupported
@@ -78,6 +78,9 @@ def common_layout(dist_arrays: Sequence[Base], plain: tuple[Shape, ...]) -> Layo
     """The layout of an elementwise result of distributed arrays, and plain ones of these shapes."""
     check_together(dist_arrays)
     layout = dist_arrays[0]._layout
+    if marked := [x._layout for x in dist_arrays if x._layout._migration]:
+        check_same_particles(x._layout for x in dist_arrays)
+        layout = layout._after(marked[0]._migration)
     if plain or not all(other._layout._is(layout) for other in dist_arrays):
         layout = layout._with(broadcast(tuple(x._layout._partition for x in dist_arrays), plain))
     # Prefer a layout that came from Julia, since its plans take arrays only on that one.

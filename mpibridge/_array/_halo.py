@@ -17,7 +17,7 @@ class Halo(NamedTuple):
     widths: Shape
     periodic: tuple[bool, ...]
     was_requested: bool
-    """False for the default ``halo=0``, on which an exchange warns. True for ``halo=(0, 0)``."""
+    """False for the default ``halo=0``, whose exchange is refused. True for ``halo=(0, 0)``."""
     transport: str
     """``MPIBRIDGE_TRANSPORT`` when the array was made, so that no exchange has to compare it."""
 

@@ -13,7 +13,6 @@ import numpy as np
 from .. import _boxes, _device, _exchange, _transport
 from .._boxes import Box, Partition, Shape
 from .._device import Array
-from .._warnings import warn
 from . import _copies
 from ._base import Base, collective
 from ._halo import Halo
@@ -119,18 +118,16 @@ class Halos(Base):
         """Whether the halo wraps around along each axis."""
         return (True,) * self.ndim if self._halo is None else self._halo.periodic
 
-    def _halo_for(self, call: str) -> Halo | None:
-        """The halo, or with a warning None if the array has none."""
+    def _halo_for(self, call: str) -> Halo:
         if self._layout._group.checks:
             with self._agreeing(call) as notes:
                 notes["the halo"] = self.halo, self.periodic
-        if self._halo is not None and self._halo.was_requested:
-            return self._halo
-        warn(
-            f"{call} does nothing, because this array has no halo. The result of an operator has "
-            "none, so write u += x or u[...] = u + x where you now write u = u + x."
-        )
-        return None
+        if self._halo is None or not self._halo.was_requested:
+            raise ValueError(
+                f"{call} needs a halo, and this array has no halo. The result of an operator has "
+                "none, so write u += x or u[...] = u + x where you now write u = u + x."
+            )
+        return self._halo
 
     @property
     def _whole_block(self) -> Array:
@@ -170,9 +167,8 @@ class Halos(Base):
         return _transport.bind(*arguments, add=add, snapshot=snapshot)
 
     @collective
-    def _start(self, snapshot: bool) -> _transport.BoundMove | None:
-        if (halo := self._halo_for("exchanging_halo" if snapshot else "exchange_halo")) is None:
-            return None
+    def _start(self, snapshot: bool) -> _transport.BoundMove:
+        halo = self._halo_for("exchanging_halo" if snapshot else "exchange_halo")
         if snapshot not in self._bound:
             group, padded = self._layout._group, _device.opaque(self._padded)
             wraps, _ = _plan(self._layout._partition, halo, group.rank)
@@ -184,9 +180,8 @@ class Halos(Base):
         return bound.start()
 
     @collective
-    def _finish(self, running: _transport.BoundMove | None) -> None:
-        if running:
-            running.finish()
+    def _finish(self, running: _transport.BoundMove) -> None:
+        running.finish()
 
     def exchange_halo(self) -> None:
         """Fill the halo, corners too, from the ranks that own those elements. Collective.
@@ -224,8 +219,7 @@ class Halos(Base):
         It is the adjoint of `exchange_halo`. So the halo beyond an edge that is not periodic,
         which no rank owns, is left as it is.
         """
-        if (halo := self._halo_for("accumulate_halo")) is None:
-            return
+        halo = self._halo_for("accumulate_halo")
         group, padded = self._layout._group, self._padded
         wraps, move = _plan(self._layout._partition, halo, group.rank)
         self._bind(halo, add=True).start().finish()

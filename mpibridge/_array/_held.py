@@ -1,6 +1,7 @@
-"""Refusing writes into the arrays that a function has used while `mpibridge.fuse` traces it.
+"""Refusing a write that would be lost, or would change a result.
 
-Their values are read only after the trace, so a write would change the result.
+`mpibridge.fuse` reads the arrays that a function has used only after it has traced the function.
+An array with an open window takes the window's values when that closes.
 """
 
 from __future__ import annotations
@@ -12,6 +13,9 @@ from .._device import Array
 
 owners: ContextVar[dict[int, Array] | None] = ContextVar("owners", default=None)
 """While a function is traced, the owners of the blocks that it has used, by their id."""
+
+in_windows: dict[object, Array] = {}
+"""The block of each open window."""
 
 
 def hold(block: Array) -> None:
@@ -25,4 +29,9 @@ def refuse_write(block: Array) -> None:
         raise TypeError(
             "mpibridge.fuse cannot fuse a write into a DistArray that the function has used, since "
             "its values are read only when the function returns. Make a new array, as in w = w * 2."
+        )
+    if in_windows and any(_device.overlap(block, other) for other in list(in_windows.values())):
+        raise ValueError(
+            "the array is read-only while its window is open. Use the window's put, or write "
+            "after the `with` block."
         )

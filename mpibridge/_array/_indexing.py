@@ -10,8 +10,9 @@ import numpy as np
 
 from .. import _boxes, _device, _exchange
 from .._device import Array
+from .._layout import check_same_particles
 from .._warnings import warn
-from . import _copies, _masks
+from . import _copies, _held, _masks
 from ._base import Base, check_together, collective, on_its_gpu
 from ._dispatch import dispatch
 from ._elementwise import align, check_target, summary
@@ -66,6 +67,9 @@ class Indexing(Base):
         """Assign by global index. Collective."""
         if not _device.writeable(self._local):
             raise ValueError("assignment destination is read-only")
+        _held.refuse_write(self._local)
+        if self._layout._migration and isinstance(value, Base):
+            check_same_particles([self._layout, value._layout])
         if _masks.is_whole_mask(key, self):
             _masks.assign(self, key, value)
             _copies.note_write(self._local)

@@ -71,7 +71,8 @@ class Methods(Indexing):
 
     def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
         """Sort in place, as `numpy.ndarray.sort` does. Collective."""
-        self[...] = self._numpy(np.sort, operator.index(axis), kind, stable=stable)
+        ordered = self._numpy(np.sort, operator.index(axis), kind, stable=stable)
+        self[...] = self._wrap(ordered._local, self._layout)
 
     def argsort(
         self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None

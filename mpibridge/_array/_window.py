@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _boxes, _device, _runtime
 from .._device import Array
-from .._warnings import warn
-from . import _copies
+from . import _copies, _held
 from ._base import Base
 from ._selection import Selection, expand
 from ._window_memory import WindowMemory
@@ -107,7 +106,7 @@ class Windows(Base):
 
         The window holds a copy of the block in memory that MPI has allocated, since only that can
         be reached while its owner is busy. The array takes the copy's values when the ``with``
-        ends, so do not write to the array itself inside it. An error of one rank is raised on all.
+        ends, so a write to the array itself is refused. An error of one rank is raised on all.
 
         Examples
         --------
@@ -127,22 +126,23 @@ class Windows(Base):
         with group.agreeing("window"):  # Nobody reads a block before its owner has filled it.
             self._lock(True)
         window = Window(self, memory.window)
+        _held.in_windows[window] = block
         try:
             with memory.until_all_leave():
                 yield window
+                if _device.checksum(block) != before:
+                    raise RuntimeError(
+                        "the array's memory was written inside its window, and now takes the "
+                        "window's values. Use the window's put, or write after the `with` block."
+                    )
         finally:
             window._window = _runtime.mpi().WIN_NULL
+            del _held.in_windows[window]
             self._lock(False)
-            overwritten = _device.checksum(block) != before
             memory.window.Sync()
             with _device.current(block):
                 _device.assign(block, _device.put(memory.values, self.device))
         memory.free()
-        if overwritten:
-            warn(
-                "the array was written inside its window, through a view or .padded, and that "
-                "write is lost. Use the window's put, or write after the `with` block."
-            )
 
     def _lock(self, locked: bool) -> None:
         """A write to the array itself would be lost, so NumPy is made to refuse it."""

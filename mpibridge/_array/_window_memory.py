@@ -12,9 +12,22 @@ from numpy.typing import NDArray
 from .. import _runtime
 from .._runtime._ending import GRACE
 from .._runtime._group import _builtin_kind
+from .._transport import shared_memory
 
 _NOTE_BYTES, _MESSAGE_LENGTH = 2048, 400
 """Each rank's window ends with room for its error, which the other ranks can read there."""
+
+
+@contextlib.contextmanager
+def _explaining_lack_of_room(group: _runtime.Group) -> Iterator[None]:
+    with group.agreeing("window"):
+        try:
+            yield
+        except OSError as lack:
+            raise OSError(
+                f"a window holds a copy of the array, but {lack}. Enlarge it, as with "
+                "docker's --shm-size, or open the window on a part of the array."
+            ) from None
 
 
 class WindowMemory:
@@ -23,8 +36,20 @@ class WindowMemory:
     def __init__(self, group: _runtime.Group, block: NDArray[np.generic]) -> None:
         group.free_abandoned()
         mpi, self._group = _runtime.mpi(), group
-        self._note_at: list[int] = group.allgather(block.nbytes)
+        node = mpi.Get_processor_name()
+        everyones = group.allgather((node, block.nbytes))
+        self._note_at: list[int] = [size for _, size in everyones]
+        sharing = [size for other, size in everyones if other == node]
+        with _explaining_lack_of_room(group):
+            if len(sharing) > 1:  # MPI then takes the memory from what the node shares.
+                shared_memory.check_room(sum(sharing))
         self.window = mpi.Win.Allocate(block.nbytes + _NOTE_BYTES, 1, comm=group.comm)
+        try:
+            with _explaining_lack_of_room(group):
+                shared_memory.claim(np.asarray(self.window.tomemory()))
+        except OSError:
+            self.window.Free()
+            raise
         self.values = np.ndarray(block.shape, block.dtype, self.window.tomemory())
         self.values[...] = block
         self.window.Lock_all(mpi.MODE_NOCHECK)

@@ -122,7 +122,8 @@ def _passes(results: Sequence[Result], operands: _Operands) -> list[_Pass]:
         arrays += [] if result.array is None else [result.array]
         shape, layout, first = _whereabouts(arrays, result.array)
         place = None if first is None else _device.gpu_of(_block(first))
-        key = shape, place, layout and (layout._group, layout._partition, layout._order)
+        kind = layout and (layout._group, layout._partition, layout._order, layout._migration)
+        key = shape, place, kind
         if key not in passes:
             passes[key] = _Pass(shape, layout, first)
         passes[key].results.append(result)

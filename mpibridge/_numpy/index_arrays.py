@@ -12,6 +12,7 @@ from .._array import DistArray
 from .._array._selection import expand, has_arrays
 from .._boxes import Shape
 from .._device import Array
+from .._layout import Layout, check_same_particles
 from .placing import as_array
 
 _WHOLE = slice(None)
@@ -35,8 +36,9 @@ class Picking(NamedTuple):
         return not any(isinstance(array, DistArray) for array in self.arrays)
 
 
-def read_index(key: object, shape: Shape) -> Picking:
-    """Collective if the index holds a distributed mask."""
+def read_index(key: object, layout: Layout) -> Picking:
+    """An index into an array on `layout`. Collective if the index holds a distributed mask."""
+    shape = layout.shape
     given = [_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
     # An integer in the place of each axis that an array takes lets `expand` fill in the slices.
     widths = [entry.ndim if _is_mask(entry) else 1 for entry in given]
@@ -59,6 +61,8 @@ def read_index(key: object, shape: Shape) -> Picking:
             raise IndexError(
                 f"a mask of shape {entry.shape} does not fit axes of lengths {covered}."
             )
+        if isinstance(entry, DistArray):
+            check_same_particles([layout, entry._layout])
         arrays += entry.nonzero()
     try:
         common = np.broadcast_shapes(*(array.shape for array in arrays))

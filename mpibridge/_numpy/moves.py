@@ -34,6 +34,7 @@ from .placing import (
     slabs,
     split_only,
     tiny_like,
+    unmarked,
     window,
     with_length,
     wrapped,
@@ -98,9 +99,11 @@ def concatenate(
     leader = max(dist_arrays, key=lambda x: (bool(partition_of(x).split), x.size))
     partition = resized(leader, shape) if leader.ndim == len(shape) else slabs(leader, shape)
     result, start = allocated(leader, partition, joined.dtype), 0
+    adds_particles = axis in partition.split
     for part in parts:
         stop = start + part.shape[axis]
-        result[(slice(None),) * axis + (slice(start, stop),)] = part
+        target = unmarked(result) if adds_particles else result
+        target[(slice(None),) * axis + (slice(start, stop),)] = part
         start = stop
     return deliver(result, out)
 

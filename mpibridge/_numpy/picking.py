@@ -59,13 +59,14 @@ def _needs_no_messages(table: DistArray, index: Picking) -> bool:
 
 def _layout_of_entries(u: DistArray, index: Picking, in_c_order: bool = False) -> Layout:
     """Which rank handles which entries: if possible, the one that holds them already."""
+    like = next((array._layout._in_c_order for array in distributed(index.arrays)), u._layout)
     first = next((axis for axis, n in enumerate(index.shape) if n > 1), 0)
     for array in distributed(index.arrays):
         axes = array._layout._partition.axes
         if array.shape == index.shape and (axes == (first,) if in_c_order else None not in axes):
-            return u._layout._with(array._layout._partition)
+            return like._with(array._layout._partition)
     axis = first if in_c_order else index.shape.index(max(index.shape))
-    return u._layout._with(slabs(u, index.shape, axis))
+    return like._with(slabs(u, index.shape, axis))
 
 
 def _entries(table: DistArray, index: Picking, layout: Layout) -> tuple[Array, ...]:
@@ -117,7 +118,7 @@ def _batches(index_layout: Layout, count: int = BATCHES) -> list[slice]:
 
 @BY_VALUE.collective(operator.getitem)
 def read(u: DistArray, key: object) -> Array:
-    index = read_index(key, u.shape)
+    index = read_index(key, u._layout)
     table, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(table, index)
     layout = _everywhere(table, index) if is_local else _layout_of_entries(u, index)
@@ -130,7 +131,7 @@ def read(u: DistArray, key: object) -> Array:
     result = DistArray._wrap(rows.reshape(layout.local_shape), layout)
     new_axes = range(len(index.shape))
     result = moveaxis(result, new_axes, [index.position + axis for axis in new_axes])
-    return u._result(u.xp.ascontiguousarray(result._local), partition_of(result))
+    return result._result(u.xp.ascontiguousarray(result._local), partition_of(result))
 
 
 def _rows_from_owners(table: DistArray, entries: tuple[Array, ...], layout: Layout) -> Array:
@@ -174,7 +175,7 @@ def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | Non
     with u._agreeing("writing through index arrays"):
         if not _device.writeable(u._local):
             raise ValueError("assignment destination is read-only")
-    index = read_index(key, u.shape)
+    index = read_index(key, u._layout)
     part, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(part, index)
     in_c_order = ufunc is not np.add

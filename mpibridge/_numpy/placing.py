@@ -16,7 +16,7 @@ from .._array._elementwise import broadcast, part_on
 from .._array._selection import Selection
 from .._boxes import Box, Listed, Partition, Shape
 from .._device import Array
-from .._layout import Layout
+from .._layout import Layout, check_same_particles
 
 Operand = DistArray | ArrayLike
 """A distributed array, a NumPy or CuPy array, or whatever NumPy makes an array of."""
@@ -56,6 +56,11 @@ def partition_of(u: DistArray) -> Partition:
 def wrapped(like: DistArray, block: Array, partition: Partition) -> DistArray:
     """`block` as this rank's under `partition`, on the communicator of `like`."""
     return DistArray._wrap(block, like._layout._with(partition))
+
+
+def unmarked(u: DistArray) -> DistArray:
+    """`u` without the mark of a migration, for a call that puts its particles in another order."""
+    return DistArray._wrap(u._local, u._layout._after(None))
 
 
 def allocated(like: DistArray, partition: Partition, dtype: DTypeLike | None = None) -> DistArray:
@@ -171,6 +176,8 @@ def block_on(x: Operand, layout: Layout, device: str) -> Array:
     `x` is moved if it is split in another way than `layout`.
     """
     x, xp, partition = as_array(x), _device.namespace(device), layout._partition
+    if isinstance(x, DistArray):
+        check_same_particles([layout, x._layout])
     wanted = Selection([slice(None)] * len(layout.shape), layout).wanted(x.shape)
     if not isinstance(x, DistArray):
         part = _device.put(x[(*_boxes.slices(wanted.box(layout._group.rank)), ...)], device)

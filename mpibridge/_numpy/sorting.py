@@ -28,6 +28,7 @@ from .placing import (
     slabs,
     split_only,
     tiny_like,
+    unmarked,
     wrapped,
 )
 from .reshaping import flat, reshaped
@@ -81,6 +82,7 @@ class _Ways(NamedTuple):
 def _along(u: DistArray, axis: int, dtype: np.dtype[np.generic], ways: _Ways) -> DistArray:
     """The result lies on the layout of `u`."""
     axis, home = normalize_axis_index(axis, u.ndim), partition_of(u)
+    u = unmarked(u) if axis in home.split else u
     if (whole := balanced_and_whole(u, [axis])) is not None:
         return placed(ways.whole_lines(u, axis, whole), home)
     u = split_only(u, [axis])
@@ -103,7 +105,7 @@ def sort(
     if axis is not None:
         return _along(a, axis, a.dtype, _Ways(_sorted_line, _sorted_lines))
     line = slabs(a, (a.size,))
-    return wrapped(a, _sorted_line(split_only(a, range(a.ndim)), line), line)
+    return wrapped(unmarked(a), _sorted_line(split_only(a, range(a.ndim)), line), line)
 
 
 @BY_VALUE.collective(np.argsort)
@@ -114,7 +116,7 @@ def argsort(
     if axis is not None:
         return _along(a, axis, np.dtype(np.intp), _Ways(_order_of_line, _order_of_lines))
     line = slabs(a, (a.size,))
-    return wrapped(a, _order_of_line(flat(a), line), line)
+    return wrapped(unmarked(a), _order_of_line(flat(a), line), line)
 
 
 @BY_VALUE.collective(np.unique)

@@ -96,7 +96,6 @@ class GpuWorkSpace(SharedWorkSpace):
         self._peers = sorted(self.node - {group.rank})
         self._segments: _Segments | None = None
         self._order = _device.StreamOrder()
-        self._refused_from, self._refusal = math.inf, ""
         # A peer's kernels may still reach this memory. The last meeting has waited for them.
         atexit.register(self._finish, os.getpid())
 
@@ -105,21 +104,16 @@ class GpuWorkSpace(SharedWorkSpace):
         if not all(self._group.allgather(self.gpu == _device.cupy().cuda.Device())):
             raise OSError("a rank has changed its GPU since the communicator first shared one")
 
-    def reserve(self, size: int) -> None:
-        if self._segments is not None and size <= self._segments.size:
-            return
+    def _grow(self, size: int) -> None:
         segments = _Segments(max(1, math.ceil(size / GRANULE)) * GRANULE)
-        if segments.size >= self._refused_from:
-            raise OSError(self._refusal)
         with self.gpu:
             try:
                 buffers = self._connect(segments)
-            except OSError as obstacle:
-                self._refused_from, self._refusal = segments.size, str(obstacle)
+            except OSError:
                 self._release(segments)
                 raise
             self._free_segments()
-        self._segments, self.buffers = segments, buffers
+        self._segments, self.buffers, self._size = segments, buffers, segments.size
 
     def _connect(self, segments: _Segments) -> dict[Buffer, Array]:
         """Open the peers' segments, and try them as a transform would use them."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import collections
 import contextlib
+import math
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -30,10 +31,23 @@ class SharedWorkSpace(abc.ABC):
         self.name: str = names[min(self.node)]
         self.most_on_a_node: int = max(sizes)
         self.buffers: dict[Buffer, Array] = {}
+        self._size = -1
+        self._refused_from, self._refusal = math.inf, ""
 
-    @abc.abstractmethod
     def reserve(self, size: int) -> None:
         """Grow each segment to `size`, or raise `OSError` on all ranks. Collective if it grows."""
+        if size >= self._refused_from:
+            raise OSError(self._refusal)
+        if size > self._size:
+            try:
+                self._grow(size)
+            except OSError as obstacle:
+                self._refused_from, self._refusal = size, str(obstacle)
+                raise
+
+    @abc.abstractmethod
+    def _grow(self, size: int) -> None:
+        """Make new segments of at least `size`, and set `_size` to theirs."""
 
     @abc.abstractmethod
     def meet(self, peers: Sequence[int]) -> None: ...

@@ -157,7 +157,7 @@ def transform(
             if not axes and not function.halves and out is None:
                 return x.copy()  # As SciPy does.
             check_points(shape, axes, kinds)
-            start, end = end_layouts(function, x.layout, shape, axes)
+            start, end = end_layouts(function, x.layout._after(None), shape, axes)
             physical, spectral = (start, end) if forward else (end, start)
             if function.is_hermitian:
                 norm = _OPPOSITE_NORM[norm]

@@ -18,6 +18,7 @@ from .. import _boxes, _device
 from .._array import DistArray, _combine
 from .._boxes import Box, Listed, Partition, Shape
 from .._device import Array
+from .._layout import check_same_particles
 from .._numpy.placing import partition_of, read_boxes, slabs, wrapped
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -89,6 +90,9 @@ class Contraction:
         self._lengths = dict.fromkeys(output, 1) | label_lengths(name, terms)
         self._labels = list(self._lengths)  # Those of the output come first.
         self._distributed = [term for term in terms if isinstance(term.array, DistArray)]
+        for label in self._lengths:
+            spanning = (term for term in self._distributed if label in self._spanned(term))
+            check_same_particles(term.array._layout for term in spanning)
         self._leader = max(self._distributed, key=lambda term: term.array.size)
         self._loops = self._shared_loops()
         self._split_labels = {self._labels[axis] for axis in self._loops.split}

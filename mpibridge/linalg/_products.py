@@ -11,9 +11,10 @@ from .. import _boxes, _device, _exchange, _runtime
 from .._array import DistArray, check_array
 from .._array._combine import summing_dtype
 from .._array._core import SparseMatrix
-from .._array._dispatch import described, unsupported
+from .._array._dispatch import described, distributed, unsupported
 from .._boxes import Partition, even_edges
 from .._device import Array
+from .._layout import check_same_particles
 from .._numpy.placing import first_distributed, partition_of, slabs, wrapped
 from .._numpy.topics import PRODUCTS
 from . import _ring
@@ -118,6 +119,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
                 raise unsupported("matmul of stacks of matrices, or with other options than out,")
             if isinstance(a, SparseMatrix) and isinstance(b, SparseMatrix):
                 raise unsupported("the product of two sparse matrices")
+            check_same_particles(x._layout for x in distributed([a, b]))
             shape, dtype = a.shape[:-1] + b.shape[1:], np.result_type(a.dtype, b.dtype)
             notes["the operands"] = described([a, b])
             if out is not None:

@@ -9,9 +9,8 @@ from .. import _items
 from .._array import DistArray, check_array
 from .._array._creation import filled
 from .._boxes import Partition
-from .._layout import Layout, check_layout
-from .._numpy.placing import as_array, block_on, partition_of, placed, wrapped
-from .._warnings import warn
+from .._layout import Layout, Migration, check_layout, check_same_particles
+from .._numpy.placing import as_array, block_on, partition_of, placed
 from ._swarm import Lengths, agreed_swarm
 
 
@@ -101,8 +100,11 @@ def deposit(
             raise ValueError(
                 f"weights has shape {masses.shape}, but there are {positions.shape[1]} particles."
             )
-        if isinstance(masses, DistArray):
-            _warn_if_left_behind("weights", masses, positions)
+        if positions._layout._migration and masses.ndim and not isinstance(masses, DistArray):
+            raise ValueError(
+                "plain weights have not been through migrate, which has put the particles in "
+                "another order. Scatter the weights first, and pass both to migrate."
+            )
         mesh = swarm.mesh(masses.dtype)
         if not isinstance(masses, DistArray) and not masses.ndim:
             values = block_on(masses.astype(mesh.dtype), swarm.line, positions.device)
@@ -140,7 +142,7 @@ def migrate(
     tuple of DistArray
         `positions` and `others`, with the same values and all in one new order. They are split
         alike, on the last axis, and unevenly. The particles of a rank keep their order. An array
-        that was left out stays in the old order, and no longer fits them.
+        that was left out stays in the old order, and is refused beside them.
 
     Examples
     --------
@@ -158,31 +160,22 @@ def migrate(
                     f"other array {number} has shape {u.shape}, but its last axis must count the "
                     f"{positions.shape[1]} particles."
                 )
-            _warn_if_left_behind(f"other array {number}", u, positions)
+        check_same_particles(u._layout for u in (positions, *others))
         group, nothing = layout._group, positions.xp.empty(0)
         owners = swarm.owners("locate", nothing, nothing)
         order, counts = _items.by_owner(owners, group.size)
         delivery = _items.delivery(group, counts)
-        sizes = group.allgather(delivery.arrivals)
+        sizes, migration = group.allgather(delivery.arrivals), Migration()
 
         def migrated(u: DistArray) -> DistArray:
             xp, last = u.xp, u.ndim - 1
             block = placed(u, swarm.line._partition.renumber(u.shape, {0: last}))._local
             items = xp.ascontiguousarray(xp.moveaxis(block, last, 0)[order])
             block = xp.ascontiguousarray(xp.moveaxis(delivery.send(items), 0, last))
-            return wrapped(u, block, Partition.slabs(u.shape, last, sizes))
+            layout = u._layout._with(Partition.slabs(u.shape, last, sizes))
+            return DistArray._wrap(block, layout._after(migration))
 
         return tuple(map(migrated, (positions, *others)))
-
-
-def _warn_if_left_behind(name: str, u: DistArray, positions: DistArray) -> None:
-    """Another split of the particles is the one sign that an array has missed a `migrate`."""
-    if not _split_of_particles(u).same_boxes(_split_of_particles(positions)):
-        warn(
-            f"{name} is split in another way than positions. If only one of them has been through "
-            "migrate, their particles are in different orders: pass both to it. If the orders are "
-            "the same, split both alike with .redistribute."
-        )
 
 
 def _split_of_particles(u: DistArray) -> Partition:

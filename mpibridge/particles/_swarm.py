@@ -88,7 +88,7 @@ class Swarm:
         positions = split_only(positions, [1])
         real = np.float32 if positions.dtype == np.float32 else np.float64
         self._positions = positions._local.astype(real, copy=False)
-        self.line = layout._with(partition_of(positions).collapse([0], keepdims=False))
+        self.line = positions._layout._of_component
         """The layout of an array with one value for each particle."""
 
     def mesh(self, dtype: np.dtype[np.generic]) -> DistArray:

@@ -96,7 +96,7 @@ def test_all_else_sees_only_the_interior():
     assert (ones.sum(), float(ones.padded.sum())) == (a.size, ones.local.size)
     assert np.ones_like(u).padded.shape == u.padded.shape
     plain = mb.ones(u.layout)
-    with pytest.warns(mb.UsageWarning, match="no halo"):
+    with refused(ValueError, "no halo"):
         plain.exchange_halo()
     assert plain.padded is plain.local
 

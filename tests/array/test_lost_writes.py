@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import draw_layout, every_backend, everyones, run, same, sample, spread, world
+from support import draw_layout, every_backend, everyones, run, same, sample, spread
 
 import mpibridge as mb
 
@@ -182,17 +182,5 @@ def test_an_array_that_has_lost_its_halo_says_so():
     u = u + 0.1
     assert u.halo == (0, 0)
     for call in (u.exchange_halo, u.accumulate_halo, lambda: u.exchanging_halo().__enter__()):
-        with pytest.warns(mb.UsageWarning, match=r"has no halo.*u \+= x"):
+        with pytest.raises(ValueError, match=r"has no halo.*u \+= x"):
             call()
-
-
-@every_backend
-@on_ranks
-def test_a_write_that_passes_a_window_by_warns():
-    u = mb.zeros(mb.slab((6, 4)), halo=1)
-    earlier = u[:, 1:]
-    for block in (u.padded, earlier.local):
-        with pytest.warns(mb.UsageWarning, match="inside its window"), u.window() as w:
-            block += 1
-            w.add(0, 1)
-    assert u.sum() == 8 * world().size

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from support import (
@@ -55,3 +57,26 @@ def test_bad_use():
         u[0] = 1
     with refused(RuntimeError, "closed"):
         w.get(0)
+
+
+@every_backend
+@pytest.mark.ranks(1, 2, 3)
+def test_a_write_that_passes_the_window_by_is_refused():
+    u = mb.zeros(mb.slab((2, 4)), halo=1)
+    view, padded = u[:, 1:], u.padded
+    for write in (view.fill, view.__iadd__, u.T.fill, lambda value: np.copyto(view, value)):
+        with refused(ValueError, "read-only"), u.window():
+            write(1)
+    with refused(RuntimeError, "written inside its window"), u.window():
+        padded += 1
+    same(u, np.zeros((2, 4)))
+
+
+@pytest.mark.ranks(2, 3)
+def test_a_window_without_room_in_shared_memory_is_refused(monkeypatch):
+    u, usage = mb.ones(mb.slab((2, 2**20)), device="cpu"), shutil.disk_usage("/")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=40 * 2**20))
+    with refused(OSError, "40 MiB free, and the node needs 16 MiB.*shm-size"), u.window():
+        pass
+    u += 1
+    assert u.min() == 2

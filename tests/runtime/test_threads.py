@@ -220,7 +220,7 @@ def test_checking_compares_what_ranks_otherwise_trust(monkeypatch):
             "called an assignment while",
             lambda: u.sum() if rank else u.__setitem__((7, 0), 1),
         ),
-        (mb.UsageWarning, "no halo", u.exchange_halo),
+        (ValueError, "no halo", u.exchange_halo),
     ]:
         with pytest.raises(kind, match=said):
             call()
