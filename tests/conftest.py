@@ -1,7 +1,7 @@
 import contextlib
 import functools
 import os
-import tempfile
+from pathlib import Path
 
 import emulator
 import pytest
@@ -32,11 +32,8 @@ def pytest_configure(config):
     # The tests start Python many hundred times, and each would compile our source anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["EMULATOR_CACHE"] = str(emulator.cache_root())
-    # Plans are cached for this run alone. Its ranks inherit the folder.
-    if "mpibridge-tests-" not in os.environ.get("XDG_CACHE_HOME", ""):
-        folder = tempfile.TemporaryDirectory(prefix="mpibridge-tests-")
-        os.environ["XDG_CACHE_HOME"] = folder.name
-        config.add_cleanup(folder.cleanup)
+    # Compiled code is kept between runs. It cannot go stale, since its key is a hash of its source.
+    os.environ["XDG_CACHE_HOME"] = str(Path(__file__).resolve().parents[1] / ".compiled_cache")
     if not on_real_gpus(config) and not emulator.missing():
         emulator.install()
         folders = filter(None, [emulator.SITE, os.environ.get("PYTHONPATH")])

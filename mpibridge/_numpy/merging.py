@@ -39,7 +39,8 @@ def _merge_two(dtype: np.dtype[np.generic]) -> _loops.Compiled:
 
 def _is_compiled(values: Array) -> bool:
     is_number_of_numba = values.dtype.kind in "iu" or values.dtype.char in "fd"
-    return values.size >= FEWEST_COMPILED and is_number_of_numba and values.dtype.isnative
+    pays = values.size >= FEWEST_COMPILED and is_number_of_numba and values.dtype.isnative
+    return pays and _loops.can_compile()
 
 
 def merged(values: Array, runs: Iterable[slice]) -> Array:

@@ -33,7 +33,8 @@ def native(
     ]
     if kernels.library and not kernels.library.failure:
         count = kernels.library.compiled
-        lines.append(f"Code: {f'{count} functions were compiled' if count else 'all was cached'}.")
+        origin = f"{count} functions were compiled by this rank" if count else "all was cached"
+        lines.append(f"Code: {origin}.")
     if transform.device == "cpu":
         lines.append(f"Threads: {transform.workers} on each rank.")
     compiles_any = transform.device == "cpu" and transform.effort in ALWAYS_COMPILING

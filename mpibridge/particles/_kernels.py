@@ -79,6 +79,9 @@ def visit(
 @functools.cache
 def _cpu_loop(task: Task, order: int, ndim: int, real: str, number: str) -> _loops.Compiled:
     text = Path(__file__).with_name("_cpu_loop.py").read_text(encoding="utf-8")
+    text += f"NDIM, ORDER, TASK = {ndim}, {order}, {task!r}\n"
+    if not _loops.can_compile():
+        return _loops.interpreted(text + "prefetch = lambda address: None\n")
     arguments = [
         f"Array({real}, 2, 'A', readonly=True)",
         "int32[::1]",
@@ -86,8 +89,7 @@ def _cpu_loop(task: Task, order: int, ndim: int, real: str, number: str) -> _loo
         f"{number}[::1]",
         "float64[::1], int64[::1], int64[::1], int64[::1], int32[:, ::1], int64",
     ]
-    constants = f"NDIM, ORDER, TASK = {ndim}, {order}, {task!r}\n"
-    return _loops.compiled("particles", text + constants, f"void({', '.join(arguments)})")
+    return _loops.compiled("particles", text, f"void({', '.join(arguments)})")
 
 
 _GPU_CODE = """

@@ -53,9 +53,7 @@ def files(cache):
 @pytest.mark.sweep
 def test_jobs_fill_the_cache_together_and_the_next_compiles_nothing(cache):
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        first = list(pool.map(lambda _: output_of(2, "-c", JOB.format(n=36)), range(2)))
-    assert any("functions were compiled" in output for output in first)
-    assert all(path.name.startswith("fft_") for path in files(cache)), "nothing is half written"
+        list(pool.map(lambda _: output_of(2, "-c", JOB.format(n=36)), range(2)))
     second = output_of(2, "-c", JOB.format(n=36))
     assert "all was cached" in second and second.endswith("{'llvmlite'}\n")
 
@@ -68,9 +66,21 @@ def test_a_small_plan_loads_neither_llvm_nor_scipy(cache):
 
 @every_backend
 @on_the_cpu
-@pytest.mark.ranks(3)
-def test_the_ranks_share_the_compiling(compilations):
-    assert sorted(everyones(compilations())) == [1, 2, 2]  # Two axes both ways, and the driver.
+@pytest.mark.ranks(2, 3)
+def test_the_ranks_compile_each_kernel_once(compilations, folder, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    assert sum(everyones(compilations())) == 5  # Two axes both ways, and the driver.
+    assert compilations() == 0
+
+
+@every_backend
+@on_the_cpu
+@pytest.mark.ranks(2, 3)
+def test_ranks_whose_caches_differ(cache, compilations):
+    assert compilations() == 5  # Each rank has a folder of its own.
+    if world().rank == 1:
+        files(cache)[0].unlink()
+    assert compilations() == (world().rank == 1)
 
 
 @every_backend

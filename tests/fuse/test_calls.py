@@ -59,7 +59,7 @@ def test_no_value_goes_stale_and_none_compiles_again(monkeypatch):
     u, captured = spread(a), spread(b)
     fused = mb.fuse(lambda u, dt, shift: np.where(captured > 0, u * dt, SCALE) + shift)
     fused(u, 0.1, 0.2)
-    monkeypatch.delattr(_loops, "_compile")
+    monkeypatch.delattr(_loops, "compiled")
     for dt, scale in [(0.5, 0.5), (1, 7), (np.float64(2), -1.5)]:
         monkeypatch.setitem(fused.__wrapped__.__globals__, "SCALE", scale)
         b = -b
@@ -238,7 +238,7 @@ def test_out_allocates_no_block(monkeypatch, is_slow):
     layout = mb.slab((256, 128, 128))
     u, x = mb.ones(layout, "f4"), mb.coordinates(layout, 1, dtype="f4")[2]
     fused = mb.fuse(lambda u, x: (np.exp(-u) if is_slow else u) * np.sin(x) + u)
-    monkeypatch.delattr(*((_loops, "_compile") if is_slow else (stepwise, "run")))
+    monkeypatch.delattr(*((_loops, "compiled") if is_slow else (stepwise, "run")))
     fused(u, x, out=u)
     tracemalloc.start()
     fused(u, x, out=u)
