@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from .._boxes import Partition
 from .._device import Array
-from ._base import Base
+from ._base import Base, check_dtype
 from ._dispatch import unsupported
 from ._indexing import Indexing
 
@@ -33,6 +34,33 @@ class Methods(Indexing):
     def squeeze(self, axis: int | tuple[int, ...] | None = None) -> Array:
         """As `numpy.squeeze`. Collective."""
         return self._numpy(np.squeeze, axis)
+
+    def view(self, dtype: DTypeLike | None = None) -> Self:
+        """As `numpy.ndarray.view`. Collective if `dtype` has another size than the array's."""
+        new = self.dtype if dtype is None else check_dtype(dtype)
+        if new.itemsize == self.itemsize:
+            return self._wrap(self._local.view(new), self._layout)
+        old = self._layout._partition
+
+        def scaled(length: int) -> int:
+            count, rest = divmod(length * self.itemsize, new.itemsize)
+            if rest:
+                raise ValueError(
+                    f"{length} elements of {self.dtype} along the last axis are no whole number of "
+                    f"{new}. If a block ends there, use .redistribute to split another axis."
+                )
+            return count
+
+        with self._agreeing("view") as notes:
+            notes["dtype"] = new
+            shape = (*self.shape[:-1], scaled(self.shape[-1]))
+            edges = tuple(
+                tuple(map(scaled, cuts)) if axis == self.ndim - 1 else cuts
+                for axis, cuts in zip(old.axes, old.edges, strict=True)
+            )
+            layout = self._layout._with(Partition(shape, old.grid, old.axes, edges))
+            block = self._local if self._local.size else self.xp.empty_like(self._local, order="C")
+            return self._wrap(block.view(new), layout)
 
     def reshape(
         self, *shape: int | Sequence[int], order: str = "C", copy: bool | None = None

@@ -67,7 +67,7 @@ def _compute(ufunc: np.ufunc, operands: tuple[Any, ...], references: list[int]) 
             count <= _temporaries.UNSHARED
             and getattr(operand, "_only_use", None) == use
             and _can_hold(operand, ufunc, operands)
-            and not _temporaries.is_called_by_numpy()
+            and _temporaries.is_called_by_bytecode()
         ):
             result = operand._wrap(ufunc(*operands, out=operand)._local, operand._layout)
             del operand._local  # If it was no temporary after all, its next use fails loudly.

@@ -17,6 +17,7 @@ from ._base import Base
 from ._dispatch import described
 from ._elementwise import align, check_target
 from ._exact import exact_sum
+from ._product import running_product
 
 Axis = int | tuple[int, ...] | None
 Dtype = DTypeLike | None
@@ -120,6 +121,8 @@ class Reduction:
         """A sum, a product, an extreme, ``any`` or ``all``."""
         u, name, initial = self._u, self._call.name, self._call.initial
         block = self._masked(u._local, _NEUTRAL.get(name, initial))
+        if name == "prod" and self._result_dtype.kind in "fc" and self._length > 1:
+            return running_product(u, block, self._axes, self._result_dtype, initial)
         if self._call.exact:
             result = exact_sum(u, block, self._axes).astype(self._result_dtype)
         elif self._length or name in _NEUTRAL:

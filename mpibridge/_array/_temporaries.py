@@ -2,7 +2,9 @@
 
 In ``(u * v + w) * 2``, the product goes from one operator to the next on the interpreter's stack.
 The caller's bytecode shows that. Two more checks, which NumPy makes too, rule out that an object
-has kept the product, and that it lies in an array of objects which NumPy may broadcast.
+has kept the product: nothing else refers to it, and no compiled code has called the operator. Such
+code, as in a Cython class or an array of objects, can pass an array that it holds without counting
+a reference.
 """
 
 from __future__ import annotations
@@ -13,8 +15,6 @@ import functools
 import sys
 from types import CodeType, FrameType
 from typing import NamedTuple
-
-from .. import _runtime
 
 LEAST_BYTES = 2**19
 """A smaller block gains too little to pay for the checks."""
@@ -91,23 +91,34 @@ class _Probe:
 UNSHARED = _Probe() + 0
 """What `references` counts for an operand that nothing else refers to."""
 
-_FRAMES = 20
-"""This many frames of the C stack reach from here past the caller of an operator's method."""
+_FRAMES = 24
+"""This many frames of the C stack reach from here to the caller of an operator's method."""
+
+_BYTECODE_LOOP = b"_PyEval_EvalFrameDefault"
 
 
-def is_called_by_numpy() -> bool:
-    """Whether NumPy's C code has called the operator. True if there is no way to find out."""
-    if not hasattr(libc := _libc(), "backtrace"):
-        return True
+def is_called_by_bytecode() -> bool:
+    """Whether only the interpreter's own C code lies between an operator and its caller's bytecode.
+
+    Python functions that call each other share one frame of the bytecode loop. So the first such
+    frame is the operator's, and the second its caller's. False if there is no way to find out.
+    """
+    if not hasattr(process := _process(), "backtrace"):
+        return False
     addresses = (ctypes.c_void_p * _FRAMES)()
-    return any(map(_is_numpys, addresses[: libc.backtrace(addresses, _FRAMES)]))
+    frames = list(map(_symbol_at, addresses[: process.backtrace(addresses, _FRAMES)]))
+    loops = [depth for depth, (_, name) in enumerate(frames) if name == _BYTECODE_LOOP]
+    return len(loops) > 1 and len({file for file, _ in frames[loops[0] : loops[1]]}) == 1
 
 
 @functools.cache
-def _libc() -> ctypes.PyDLL:
+def _process() -> ctypes.PyDLL:
     return ctypes.PyDLL(None)
 
 
 @functools.cache
-def _is_numpys(address: int) -> bool:
-    return "_multiarray_umath" in _runtime.file_of(ctypes.c_void_p(address))
+def _symbol_at(address: int) -> tuple[bytes | None, bytes | None]:
+    """The file and the name of the C function at an address, as far as they are known."""
+    info = (ctypes.c_char_p * 4)()  # A Dl_info: the file and its address, the name and its address.
+    _process().dladdr(ctypes.c_void_p(address), info)
+    return info[0], info[2]

@@ -15,9 +15,10 @@ from .. import _boxes, _device
 from .._array import DistArray
 from .._array._elementwise import align
 from .._array._outputs import deliver
-from .._boxes import Partition
+from .._boxes import Listed, Partition
 from .._device import Array
 from .axes import at_least, expand_dims
+from .order_statistics import sum_over_ranks
 from .padding import pad
 from .placing import (
     Axes,
@@ -29,6 +30,7 @@ from .placing import (
     first_distributed,
     partition_of,
     placed,
+    read_boxes,
     resized,
     shape_only,
     slabs,
@@ -43,6 +45,9 @@ from .reshaping import flat, reshaped
 from .topics import MOVES
 
 Range = tuple[int, int]
+
+MOST_COPIES = 2**62
+"""The longest axis that `repeat` makes, so that its sums of counts cannot overflow."""
 
 
 @MOVES.collective(np.roll)
@@ -171,22 +176,58 @@ def tile(A: DistArray, reps: Axes) -> DistArray:
 
 @MOVES.collective(np.repeat)
 def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray:
+    """Each rank fetches the elements that its block has *runs* of, and repeats them itself."""
     u, axis = (flat(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-    counts = as_array(repeats)
+    counts = (
+        repeats if isinstance(repeats, DistArray) else _device.admit(repeats, np.dtype(np.intp))
+    )
     np.repeat(np.zeros(min(counts.size, 1)), tiny_like(counts) if counts.ndim else 0)
     if counts.size and counts.min() < 0:
         raise ValueError("repeats may not contain negative values.")
+    if (
+        total := counts.sum(dtype=float) * (u.shape[axis] if counts.size == 1 else 1)
+    ) > MOST_COPIES:
+        raise ValueError(f"repeats adds up to {total:.3g}, but an axis can have 2**62 at most.")
     if isinstance(counts, DistArray):  # No rank is to hold all of them.
         u = split_only(u, [axis])
+    values, ends, length = _runs(u, counts, axis)
+    new, rank = resized(u, with_length(u.shape, axis, length)), u._layout._group.rank
+
+    # A range of the result starts in the first run that ends after its start.
+    ranges = np.array([new.box(peer)[axis] for peer in range(new.ranks)])
+    found = [_device.searchsorted(ends._local, edge, "right") for edge in (ranges - [0, 1]).T]
+    first, last = sum_over_ranks(ends, np.array([_device.put(x, "cpu") for x in found])).tolist()
+    needed = [(a, b + 1 if n else a) for a, b, n in zip(first, last, np.diff(ranges), strict=True)]
+    boxes = ((*new.box(r)[:axis], runs, *new.box(r)[axis + 1 :]) for r, runs in enumerate(needed))
+    block = read_boxes(values, Listed.of(values.shape, boxes))
+    stops = read_boxes(ends, Listed.of(ends.shape, ((runs,) for runs in needed)))
+
+    if 0 in _boxes.extent(new.box(rank)):
+        return allocated(u, new)
+    start, stop = new.box(rank)[axis]
+    copies = u.xp.diff(u.xp.minimum(stops, stop), prepend=start)
+    return wrapped(u, u.xp.repeat(block, copies, axis), new)
+
+
+def _runs(u: DistArray, counts: Array, axis: int) -> tuple[DistArray, DistArray, int]:
+    """The elements whose count is not 0, where their copies end in the result, and its length."""
     old, group = partition_of(u), u._layout._group
-    line = old.collapse([other for other in range(u.ndim) if other != axis], keepdims=False)
-    ours = block_on(counts, u._layout._with(line), u.device).astype(np.intp)
-    stored = _with_lengths(old, axis, group.allgather(int(ours.sum())), group.rank)
-    repeated = wrapped(u, u.xp.repeat(u._local, ours, axis), stored)
-    return placed(repeated, resized(u, stored.shape))
+    others = [other for other in range(u.ndim) if other != axis]
+    ours = block_on(counts, u._layout._with(old.collapse(others, keepdims=False)), u.device)
+    values, ours = u._local, ours.astype(np.intp, copy=False)
+    if not ours.all():
+        values, ours = values.compress(ours > 0, axis), ours[ours > 0]
+    kept, copied = (
+        _with_lengths(old, axis, lengths, group.rank)
+        for lengths in zip(*group.allgather((len(ours), int(ours.sum()))), strict=True)
+    )
+    ends = ours.cumsum()
+    ends += copied.box(group.rank)[axis][0]
+    line = kept.collapse(others, keepdims=False)
+    return wrapped(u, values, kept), wrapped(u, ends, line), copied.shape[axis]
 
 
-def _with_lengths(old: Partition, axis: int, lengths: list[int], rank: int) -> Partition:
+def _with_lengths(old: Partition, axis: int, lengths: Sequence[int], rank: int) -> Partition:
     """`old` with new lengths along `axis`: ``lengths[r]`` for the block of rank ``r``."""
     dims = [dim for dim, split in enumerate(old.axes) if split == axis]
     cuts = (0, *itertools.accumulate(lengths[peer] for peer in old.line(rank, dims)))

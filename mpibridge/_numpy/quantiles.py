@@ -180,8 +180,11 @@ def _quantile(
         raise unsupported(f"numpy.{original.__name__} with a distributed q, or of a plain array,")
     q = _device.put(q, "cpu") if _device.of(q) else q
     dtype = np.asarray(original(tiny_like(a), q, axis, method=method)).dtype
+    skips_nans = original in (np.nanpercentile, np.nanquantile)
+    if skips_nans and not a.size:  # NumPy gives this, which has no axes for `q`.
+        return np.nanmean(a, axis, out=out, keepdims=keepdims)
     fractions = np.divide(q, 100) if original in (np.percentile, np.nanpercentile) else q
-    request = _Request(fractions, method, original in (np.nanpercentile, np.nanquantile), dtype)
+    request = _Request(fractions, method, skips_nans, dtype)
     return deliver(_order_statistics(a, axis, keepdims, request, np.shape(q)), out, "unsafe")
 
 

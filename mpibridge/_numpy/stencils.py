@@ -98,13 +98,13 @@ def gradient(
 
 
 def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -> DistArray:
-    """With two more points on each side, the one-sided differences fall on the array's own ends."""
+    """A point's slope depends on two points on each side at most. The margin has one to spare."""
     if np.ndim(spacing) and spacing.shape != (f.shape[axis],):
         raise ValueError(
             f"the coordinates of axis {axis} have shape {spacing.shape}, not ({f.shape[axis]},)."
         )
     rehearsed = np.gradient(tiny_like(f, 3), axis=axis, edge_order=edge_order)
-    margin = _only_along(f, axis, 2 if axis in partition_of(f).split else 0)
+    margin = _only_along(f, axis, 3 if axis in partition_of(f).split else 0)
     boxes, rank = widened(partition_of(f), margin, margin, f.shape), f._layout._group.rank
     block = read_boxes(f, boxes)
     if isinstance(spacing, DistArray):
@@ -113,10 +113,17 @@ def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -
         )
     elif np.ndim(spacing):
         spacing = _device.put(spacing[slice(*boxes.box(rank)[axis])], f.device)
+    own = _boxes.relative(f._layout._box, boxes.box(rank))
+    if np.ndim(spacing):
+        # NumPy has another formula for even coordinates, which passes over a NaN at the centre. A
+        # NaN that is too far away to count keeps it from taking a part of uneven ones for even.
+        spacing = spacing.astype(float if spacing.dtype.kind in "iu" else spacing.dtype)
+        steps, (start, stop) = f.xp.diff(spacing), own[axis]
+        if any(f._layout._group.allgather(bool((steps != steps[:1]).any()))):
+            spacing[: max(start - 2, 0)] = spacing[stop + 2 :] = np.nan
     if not f._local.size:
         return allocated(f, partition_of(f), rehearsed.dtype)
-    slope = f.xp.gradient(block, spacing, axis=axis, edge_order=edge_order)
-    slope = slope[_boxes.slices(_boxes.relative(f._layout._box, boxes.box(rank)))]
+    slope = f.xp.gradient(block, spacing, axis=axis, edge_order=edge_order)[_boxes.slices(own)]
     return wrapped(f, f._layout._arrange(slope, f.xp.ascontiguousarray), partition_of(f))
 
 
@@ -173,7 +180,7 @@ def map_overlap(
         What lies beyond the array along each axis, as in `scipy.ndimage`: ``"reflect"``,
         ``"mirror"``, ``"nearest"``, ``"wrap"`` or ``"constant"``, or their ``"grid-"`` names.
     cval : scalar
-        The value for ``"constant"``, in the dtype of `u`.
+        The value for ``"constant"``. The dtype of `u` must be able to hold it.
 
     Returns
     -------
@@ -191,7 +198,7 @@ def map_overlap(
     with group.turn, _device.current(u._local):
         with u._agreeing("mpibridge.map_overlap") as notes:
             depths, modes = _depths(depth, u.ndim), _pad_modes(mode, u.ndim)
-            fill = np.array(cval).astype(u.dtype)
+            fill = _fill(cval if "constant" in modes else 0, u.dtype)
             notes.update(depth=depths, mode=modes, cval=fill.item())
         if not u.size:
             return u.copy()
@@ -229,6 +236,23 @@ def _pad_modes(mode: str | Sequence[str], ndim: int) -> list[str]:
     if len(modes) != ndim or not all(name in _PAD_MODES for name in modes):
         raise ValueError(f"mode is {mode!r}. Give one or {ndim} of {', '.join(_PAD_MODES)}.")
     return [_PAD_MODES[name] for name in modes]
+
+
+def _fill(cval: complex, dtype: np.dtype[np.generic]) -> Array:
+    """`cval` in `dtype`, which may round it only as a floating-point dtype rounds any number."""
+    given = _device.put(_device.admit(cval), "cpu").reshape(())
+    is_real = given.dtype.kind != "c" or not given.imag
+    with np.errstate(all="ignore"):
+        fill = (given if dtype.kind == "c" else given.real).astype(dtype)
+    if dtype.kind in "fc":
+        fits = np.isfinite(fill) == np.isfinite(given) and (is_real or dtype.kind == "c")
+    else:
+        fits = dtype.kind not in "biu" or fill.item() == given.item()
+    if not fits:
+        raise ValueError(
+            f"cval is {cval}, which {dtype} cannot hold. Convert the array with .astype first."
+        )
+    return fill
 
 
 def _checked_call(function: Callable[[Array], Array], block: Array) -> Array:

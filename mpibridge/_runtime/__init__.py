@@ -4,7 +4,7 @@ from ._cores import threads_per_rank
 from ._datatypes import box_type
 from ._ending import abort
 from ._group import Deserted, Group
-from ._library import cannot_load, file_of, library, path_of
+from ._library import cannot_load, library, path_of
 from ._startup import communicator, cuda_aware, group_of, mpi, prepare, print
 from ._waiting import wait, wait_any
 from ._wrapped import recast, unwrapped
@@ -17,7 +17,6 @@ __all__ = [
     "cannot_load",
     "communicator",
     "cuda_aware",
-    "file_of",
     "group_of",
     "library",
     "mpi",

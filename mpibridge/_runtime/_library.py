@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 
 
@@ -31,16 +30,6 @@ def library() -> tuple[str, str]:
 
 def path_of(function: object) -> str:
     """The absolute path of the file that holds a C function, or nothing."""
-    return os.path.abspath(name) if (name := file_of(function)) else ""
-
-
-def file_of(function: object) -> str:
-    """That file as the loader names it, for which the current folder need not exist."""
     info = (ctypes.c_char_p * 4)()  # A Dl_info, whose first field is the path.
-    _process().dladdr(function, info)
-    return os.fsdecode(info[0] or b"")
-
-
-@functools.cache
-def _process() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+    ctypes.CDLL(None).dladdr(function, info)
+    return os.path.abspath(os.fsdecode(info[0])) if info[0] else ""

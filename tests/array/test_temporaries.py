@@ -1,5 +1,6 @@
 """An operator may compute into a temporary operand, and into nothing else."""
 
+import ctypes
 import functools
 import operator
 import tracemalloc
@@ -11,7 +12,7 @@ from support import same, sample, spread
 import mpibridge as mb
 from mpibridge._array import _temporaries
 
-pytestmark = pytest.mark.ranks(1, 2)
+pytestmark = pytest.mark.ranks(1, 2, 3)
 
 
 def on_cpu(a):
@@ -85,6 +86,23 @@ def test_nothing_that_can_be_reached_is_overwritten(monkeypatch):
     got, expected = (flat(list(programs(*pair))) for pair in ((on_cpu(a), on_cpu(b)), (a, b)))
     for ours, numpys in zip(got, expected, strict=True):
         same(ours, numpys, 0)
+
+
+def test_an_array_that_compiled_code_holds_is_no_temporary():
+    """As in a Cython class, C code keeps the sum, and passes it on without a new reference."""
+    u, held = mb.ones(mb.slab(3 * 2**17), device="cpu"), ctypes.c_void_p()
+    add, multiply = ctypes.pythonapi["PyNumber_Add"], ctypes.pythonapi["PyNumber_Multiply"]
+    add.restype, multiply.restype = ctypes.c_void_p, ctypes.py_object
+    add.errcheck = lambda address, *_: setattr(held, "value", address) or held
+
+    class Compiled:
+        __add__ = staticmethod(functools.partial(add, ctypes.py_object(u)))
+        __mul__ = staticmethod(functools.partial(multiply, ctypes.py_object(3)))
+
+    field, one = Compiled(), ctypes.py_object(1)
+    product = field * (field + one)
+    assert (product.max(), ctypes.cast(held, ctypes.py_object).value.max()) == (6, 2)
+    ctypes.pythonapi.Py_DecRef(held)
 
 
 def test_a_subclass_keeps_what_it_has_computed(monkeypatch):

@@ -69,3 +69,26 @@ def test_bad_input_is_refused_on_every_rank():
     ]:
         with refused(kind, text):
             call()
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_a_cval_that_the_dtype_cannot_hold_is_refused():
+    def mean(block):
+        return on_device(ndimage.uniform_filter(host(block), 3, float))
+
+    cases = [
+        ("u1", -3),
+        ("u1", 256),
+        (int, np.nan),
+        (int, 0.5),
+        (bool, 2),
+        ("f4", 1e99),
+        ("f4", 1j),
+    ]
+    for dtype, cval in cases:
+        with refused(ValueError, "cannot hold.*astype"):
+            mb.map_overlap(mean, spread(np.ones(3, dtype)), 1, mode="constant", cval=cval)
+    for dtype, mode, cval in [("u1", "constant", 6.0), ("u1", "wrap", -3), (float, "constant", -3)]:
+        a = np.full(3, 3, dtype)
+        expected = ndimage.uniform_filter(a, 3, float, mode, cval)
+        same(mb.map_overlap(mean, spread(a), 1, mode=mode, cval=cval), expected)

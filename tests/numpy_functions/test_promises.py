@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import draw_layout, every_backend, everyones, refused, same, sample, spread
+from support import capped, draw_layout, every_backend, everyones, refused, same, sample, spread
 
 import mpibridge as mb
 from mpibridge import _exchange
@@ -224,3 +224,32 @@ def test_values_on_and_beside_the_edges_fall_into_numpys_bins(dtype, limits):
         a = np.concatenate([edges, *near, even, [np.nan, np.inf, -np.inf]], dtype=dtype)
         u = mb.scatter(a, mb.slab(a.shape), device="cpu")
         np.testing.assert_array_equal(np.histogramdd([u], [edges])[0], np.histogram(a, edges)[0])
+
+
+@every_backend
+@pytest.mark.ranks(1, 2, 3)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_product_overflows_only_where_numpys_does():
+    for a in (np.arange(900.0), np.arange(900.0)[::-1], np.array([1e300, 1, 1, 1, 1e-200, 1e-200])):
+        for function in (np.prod, np.nanprod, np.multiply.reduce, np.cumprod, np.nancumprod):
+            got = function(spread(a))
+            got = got.gather(root=None) if got.ndim else got
+            np.testing.assert_allclose(got, function(a), 1e-12)
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_one_huge_count_is_shared_out():
+    u, each = mb.ones(mb.slab(6), np.uint8, device="cpu"), 2**26
+    with capped(mebibytes=96):
+        result = np.repeat(u, [0, each * u.layout.comm.size, 0, 0, 0, 0])
+    assert result.local.shape == (each,) and result.all()
+    with capped(), refused(ValueError, r"2\*\*62 at most"):
+        np.repeat(u, 2**61)
+
+
+@pytest.mark.ranks(2, 3)
+def test_a_view_with_another_itemsize_needs_whole_elements_in_each_block():
+    with refused(ValueError, "redistribute"):
+        mb.zeros(mb.slab(10)).view(complex)
+    with refused(ValueError, "contiguous"):
+        mb.zeros(mb.slab((4, 6)))[:, ::2].view("f4")
