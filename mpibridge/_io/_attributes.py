@@ -53,6 +53,7 @@ def _entry(name: str, value: object) -> Entry:
     items = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(i, Mapping | bytes | list | tuple) or i is None for i in items):
         raise refusal
+    _values.check_value(name, value)
     data = _values.as_one_array(name, items if _device.of(value) is None else [_host(value)])
     if data is None:
         raise refusal

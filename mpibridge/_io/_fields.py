@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ TIME = "time"
 GROUP = "mpibridge"
 """The HDF5 group for all that xarray is not to show."""
 
-_AXES = "xyz"
+AXES = "xyz"
 _LONGEST_VECTOR = 3
 _NETCDF_NAME = re.compile(r"(?!_nc)[\w\x80-\U0010ffff]([^/]*[^/ ])?")
 _LONGEST_NAME = 200
@@ -33,6 +33,8 @@ class Dimension(NamedTuple):
     size: int
     on_grid: bool = False
     length: float | None = None
+    given_axis: int | None = None
+    """The axis of the grid, if the user has given its points."""
 
 
 class Field(NamedTuple):
@@ -73,18 +75,30 @@ def is_netcdf_name(name: str) -> bool:
     )
 
 
+def given_dimensions(sizes: Sequence[Sequence[int]]) -> list[list[Dimension]]:
+    """For each axis whose rows of points have `sizes`, a dimension for each row."""
+    return [
+        [
+            Dimension(f"{AXES[axis]}_{n}" if i else AXES[axis], n, True, given_axis=axis)
+            for i, n in enumerate(own)
+        ]
+        for axis, own in enumerate(sizes)
+    ]
+
+
 def describe(
-    arrays: Mapping[str, DistArray], lengths: Lengths
+    arrays: Mapping[str, DistArray], lengths: Lengths, given: Sequence[Sequence[Dimension]]
 ) -> tuple[list[Field], dict[str, list[Dimension]]]:
     """The fields, and by their names the dimensions of their datasets."""
-    _check(arrays, lengths)
+    count = len(lengths) if isinstance(lengths, tuple) else len(given)
+    _check(arrays, count)
     known: dict[str, int] = {}
 
     def named(stem: str, size: int) -> str:
         return stem if known.setdefault(stem, size) == size else f"{stem}_{size}"
 
     dimensions, orders = {}, {}
-    ranks = {name: _grid_rank(name, u, lengths) for name, u in arrays.items()}
+    ranks = {name: _grid_rank(name, u, count) for name, u in arrays.items()}
     # The fields with the most axes come first, so that a mesh gets "x" and its particles do not.
     for name in sorted(ranks, key=lambda name: -ranks[name]):
         u, rank = arrays[name], ranks[name]
@@ -93,14 +107,20 @@ def describe(
             if axis < stack:
                 stem = f"component{axis or ''}" if rank else f"axis{axis}"
                 own.append(Dimension(named(stem, n), n))
+            elif given:
+                own.append(_of_length(given[axis - stack], n, name))
             else:
                 length = lengths[axis - stack] if isinstance(lengths, tuple) else lengths
-                own.append(Dimension(named(_AXES[axis - stack], n), n, True, length))
+                own.append(Dimension(named(AXES[axis - stack], n), n, True, length))
         # In XDMF, x varies fastest of the grid's axes, and the components faster still.
         orders[name] = (*reversed(range(stack, u.ndim)), *range(stack))
         parts = [Dimension("complex", 2)] if u.dtype.kind == "c" else []
         dimensions[name] = [own[axis] for axis in orders[name]] + parts
-    taken = {TIME, GROUP, *(dimension.name for own in dimensions.values() for dimension in own)}
+    taken = {
+        TIME,
+        GROUP,
+        *(dimension.name for own in (*dimensions.values(), *given) for dimension in own),
+    }
     fields = []
     for name, dataset in _dataset_names(list(arrays), taken).items():
         u, grid = arrays[name], tuple(d.name for d in reversed(dimensions[name]) if d.on_grid)
@@ -108,7 +128,18 @@ def describe(
     return fields, dimensions
 
 
-def _check(arrays: Mapping[str, DistArray], lengths: Lengths) -> None:
+def _of_length(choices: Sequence[Dimension], size: int, field: str) -> Dimension:
+    for dimension in choices:
+        if dimension.size == size:
+            return dimension
+    raise ValueError(
+        f"the field {field!r} has {size} points along {choices[0].name}, but coordinates has "
+        f"{[dimension.size for dimension in choices]}. Give that axis a list of arrays, with one "
+        "for each length, or put the field into another series."
+    )
+
+
+def _check(arrays: Mapping[str, DistArray], grid_rank: int) -> None:
     if not isinstance(arrays, Mapping):
         raise TypeError(f"fields must be a dict such as {{'u': u}}, not {type(arrays).__name__}.")
     if not arrays:
@@ -126,28 +157,32 @@ def _check(arrays: Mapping[str, DistArray], lengths: Lengths) -> None:
                 f"the field {name!r} has the dtype {dtype}, but a series holds only booleans and "
                 "numbers up to double precision. Convert it with .astype, or use mpibridge.save."
             )
-    if isinstance(lengths, tuple) and all(u.ndim < len(lengths) for u in arrays.values()):
+    if all(u.ndim < grid_rank for u in arrays.values()):
         raise ValueError(
-            f"lengths is {lengths}, but no field has {len(lengths)} axes: their shapes are "
-            f"{[u.shape for u in arrays.values()]}. Arrays with no grid can go into a series "
-            "without lengths."
+            f"by the series' lengths or coordinates the grid is {grid_rank}-D, but no field has "
+            f"{grid_rank} axes: their shapes are {[u.shape for u in arrays.values()]}. Arrays with "
+            "no grid can go into a series without lengths or coordinates."
         )
 
 
-def _grid_rank(name: str, u: DistArray, lengths: Lengths) -> int:
-    """How many of the last axes are the grid's. It is 0 for an array with too few of them."""
+def _grid_rank(name: str, u: DistArray, count: int) -> int:
+    """How many of the last axes are the grid's, which has `count` axes, or 0 if that is open.
+
+    The result is 0 for an array with too few axes.
+    """
     split = u.layout._partition.split
-    if not isinstance(lengths, tuple):
+    if not count:
         could_be_stacked = [a not in split and n <= _LONGEST_VECTOR for a, n in enumerate(u.shape)]
         stack = [*could_be_stacked[:-1], False].index(False)
-        return min(u.ndim - stack, len(_AXES))
-    stack = u.ndim - len(lengths)
+        return min(u.ndim - stack, len(AXES))
+    stack = u.ndim - count
     if any(axis in split and u.shape[axis] > _LONGEST_VECTOR for axis in range(stack)):
         raise ValueError(
-            f"the field {name!r} has the shape {u.shape}, but lengths is {lengths}. Give a length "
-            "for each axis. If the first axes are components, put the field on layout.stacked."
+            f"the field {name!r} has the shape {u.shape}, but the grid is {count}-D. Give lengths "
+            "or coordinates for each axis. If the first axes are components, put the field on "
+            "layout.stacked."
         )
-    return len(lengths) if stack >= 0 else 0
+    return count if stack >= 0 else 0
 
 
 def _dataset_names(names: list[str], taken: set[str]) -> dict[str, str]:

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .. import _boxes, _device, _runtime
 from .._array import DistArray
@@ -16,11 +15,9 @@ from .._array._base import check_dtype
 from .._boxes import Box, Shape
 from .._device import Array
 from .._layout import Layout
-from .._warnings import warn
-from ._hdf5_read import packing_caveat
 from ._load import check_comm, communicator_for, layout_for
 from ._region import Index, Ranges, Region, Values, as_slices, fortran_chunks, take_by_boxes
-from ._virtual import with_sources
+from ._virtual import other_files
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -34,9 +31,6 @@ class Sliceable(Protocol):
     @property
     def shape(self) -> Shape: ...
 
-    @property
-    def dtype(self) -> DTypeLike: ...
-
     def __getitem__(self, index: tuple[slice, ...], /) -> object: ...
 
 
@@ -46,20 +40,27 @@ class _Reader:
     def __init__(self, source: Sliceable) -> None:
         if isinstance(source, DistArray):
             raise TypeError("source is a DistArray already. Index it, or use .redistribute.")
-        if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
+        if not all(hasattr(source, name) for name in ("shape", "__getitem__")):
             raise TypeError(
-                f"source must have a shape, a dtype and slicing, which a {type(source).__name__} "
+                f"source must have a shape and slicing, which a {type(source).__name__} "
                 "lacks. Open a file with its own library and pass one variable, or pass "
-                "numpy.asarray of a list. mpibridge.load takes the path of a .npy or HDF5 file."
+                "numpy.asarray of a list. mpibridge.load takes the path of a file."
             )
         try:
             self.shape = tuple(map(operator.index, source.shape))
         except TypeError:
             raise TypeError(f"the shape of source is not known: it is {source.shape}.") from None
-        self._source, self._takes_steps = source, True
-        self.dtype = check_dtype(source.dtype).newbyteorder("=")
+        self._source, self._takes_steps, self._own_ndim = source, True, len(self.shape)
         self._found: np.dtype[np.generic] | None = None
-        self.chunks, self.caveat = _chunks(source, len(self.shape)), _caveat(source)
+        if hasattr(source, "dtype"):
+            elements = np.empty(0, source.dtype)
+        else:  # A variable of scipy.io.netcdf_file tells its dtype only by its slices.
+            elements = np.empty(0, self._fetch((slice(0, 0),) * len(self.shape)).dtype)
+        self.dtype = check_dtype(elements.dtype).newbyteorder("=")
+        self.shape += elements.shape[1:]  # HDF5 has elements that are arrays.
+        self.chunks = _chunks(source, len(self.shape))
+        if type(source).__module__.startswith("h5py.") and hasattr(source, "external"):
+            other_files(source)  # It raises for missing data, which HDF5 would read as zeros.
 
     def take(self, ranges: Ranges) -> Values:
         index, sizes = as_slices(ranges), tuple(map(len, ranges))
@@ -83,7 +84,9 @@ class _Reader:
         return self._plain(self._fetch(_boxes.slices(box)), _boxes.extent(box))
 
     def _fetch(self, index: tuple[slice, ...]) -> Array:
-        return _device.fetched(self._source[index])
+        own, inner = index[: self._own_ndim], index[self._own_ndim :]
+        values: Array = _device.fetched(self._source[own])
+        return values[(..., *inner)] if inner else values
 
     def _plain(self, fetched: Array, sizes: Shape) -> Values:
         if isinstance(fetched, np.ma.MaskedArray) and fetched.dtype.names is None:
@@ -137,19 +140,6 @@ def _chunks(source: Sliceable, ndim: int) -> Shape | None:
     return None
 
 
-def _caveat(source: Sliceable) -> str | None:
-    """What h5py and zarr leave undone, of the things that netCDF4 and xarray do."""
-    library = type(source).__module__.partition(".")[0]
-    if library not in ("h5py", "h5netcdf", "zarr"):
-        return None
-    if getattr(source, "is_virtual", False):
-        list(with_sources(source))  # It raises for a missing one, which HDF5 would read as zeros.
-    attrs = getattr(source, "attrs", {})
-    if library == "zarr":  # There xarray gives every float array an encoded _FillValue, of NaN.
-        attrs = {key: value for key, value in attrs.items() if value != "AAAAAAAA+H8="}
-    return packing_caveat("source", attrs)
-
-
 def from_array(
     source: Sliceable,
     layout: Layout | None = None,
@@ -163,9 +153,9 @@ def from_array(
     Parameters
     ----------
     source : array-like
-        Anything with ``shape``, ``dtype`` and slicing, such as a ``numpy.memmap`` or a variable of
-        h5py, zarr, netCDF4 or xarray. Every rank opens it for itself. Masked values become NaN,
-        and raise ``ValueError`` if the dtype has none.
+        Anything with ``shape`` and slicing, such as a ``numpy.memmap`` or a variable of h5py,
+        zarr, netCDF4, SciPy or xarray. Every rank opens it for itself. Masked values become
+        NaN, and raise ``ValueError`` if the dtype has none.
     layout : Layout, optional
         That of the result, so with the shape of `region`. By default a slab on axis 0.
     region : int, slice, Ellipsis or a tuple of them, optional
@@ -207,12 +197,9 @@ def from_array(
             if 0 in chosen.shape:
                 seen = reader.dtype_of_slices()
         # A rank with an empty block has read nothing, and so has not seen the dtype.
-        reports = group.allgather((seen, reader.caveat))
-    dtypes = [dtype for dtype, _ in reports if dtype is not None]
+        dtypes = [dtype for dtype in group.allgather(seen) if dtype is not None]
     if len(set(dtypes)) > 1:
         raise _mixed(dtypes)
-    if caveat := next((caveat for _, caveat in reports if caveat), None):
-        warn(caveat)
     if block is None:
         block = _device.namespace(device).empty(_boxes.extent(box), dtypes[0])
     return block[()] if layout is None else DistArray._wrap(block, layout)

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._array import DistArray
 from .._boxes import Shape
-from ._hdf5 import explaining, h5py
+from . import _netcdf4_marks
+from ._hdf5 import SERIES, explaining, h5py
 from ._hdf5_output import open_to_write
-from ._hdf5_read import packing
 from ._values import KIND, Entry
 
 if TYPE_CHECKING:
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _TIES = ("DIMENSION_LIST", "REFERENCE_LIST")
 """The attributes in which a dataset and its dimension scales hold each other's addresses."""
+
+_OF_EARLIER_VALUES = (KIND, "actual_range", "least_significant_digit", "_ChunkSizes")
+_OF_NETCDF_DIMENSIONS = ("_Netcdf4Coordinates", "_Netcdf4Dimid", "coordinates")
 
 
 def create(path: str, entries: Sequence[Entry]) -> dict[str, int]:
@@ -41,30 +44,31 @@ def create(path: str, entries: Sequence[Entry]) -> dict[str, int]:
     return offsets
 
 
-def add(path: str, original: str, name: str, array: DistArray) -> tuple[dict[str, int], list[str]]:
-    """Add or replace a dataset in `path`, which is a copy of `original`.
-
-    Give the byte at which it starts, and what to warn of.
-    """
+def add(path: str, original: str, name: str, array: DistArray) -> dict[str, int]:
+    """Add or replace a dataset in `path`, a copy of `original`. Give the byte where it starts."""
     h5 = h5py()
     # Only to read, because HDF5 opens the files behind external links as it opened this one.
     with explaining(original):
         file = h5.File(path, "r", locking=False)
     with file:
         _check_groups(file, name)
-        earlier = file.get(name)
+        target = _netcdf4_marks.dataset_name(file, name)
+        earlier = file.get(target)
         if isinstance(earlier, h5.Group):
             raise ValueError(f"{name!r} is a group, and saving would drop all that is in it.")
         is_here = isinstance(earlier, h5.Dataset) and earlier.file == file
-        caveats = _caveats(name, earlier, array) if is_here else []
+        if is_here:
+            _check_replaceable(earlier, array, f"{name!r} in {original}")
     with open_to_write(path, "r+") as file:
         if is_here:
-            dataset = _replace(file, name, array)
+            dataset = _replace(file, target, array, original)
         else:
-            if file.get(name, getlink=True) is not None:
-                del file[name]
-            dataset = make_room(file, name, array.shape, array.dtype)
-        return {name: dataset.id.get_offset()}, caveats
+            if file.get(target, getlink=True) is not None:
+                del file[target]
+            dataset = make_room(file, target, array.shape, array.dtype)
+        if _netcdf4_marks.is_in_netcdf(dataset):
+            _netcdf4_marks.mark_exact(dataset)
+        return {name: dataset.id.get_offset()}
 
 
 def _check_groups(file: File, name: str) -> None:
@@ -92,39 +96,44 @@ def make_room(file: File, name: str, shape: Shape, dtype: np.dtype[np.generic]) 
     return file.create_dataset(name, shape, dtype, dcpl=early, fill_time="never")
 
 
-def _caveats(name: str, earlier: Dataset, array: DistArray) -> list[str]:
-    attributes = [key for key in earlier.attrs if key != KIND]
-    if earlier.shape != array.shape and attributes:
-        return [
-            f"{name!r} changes its shape from {earlier.shape} to {array.shape}, so its attributes "
-            f"and dimension scales {attributes} are dropped. Use another name to keep them."
-        ]
-    if earlier.dtype.newbyteorder("=") != array.dtype and (packed := packing(earlier.attrs)):
-        return [
-            f"{name!r} changes its dtype from {earlier.dtype} to {array.dtype} but keeps {packed}, "
-            "which NetCDF's readers will apply to the new values. Use another name, or that dtype."
-        ]
-    return []
+def _check_replaceable(earlier: Dataset, array: DistArray, subject: str) -> None:
+    if SERIES in earlier.file.attrs:
+        raise ValueError(f"{subject} belongs to a snapshot of a series. Use another name or file.")
+    if _netcdf4_marks.is_bare_dimension(earlier):
+        raise ValueError(f"{subject} is a NetCDF dimension with no variable. Use another name.")
+    if earlier.is_scale and _netcdf4_marks.is_in_netcdf(earlier):
+        # The new coordinates cannot grow, so they fix the length of an unlimited dimension.
+        ties = earlier.attrs.get("REFERENCE_LIST", ())
+        lengths = {earlier.file[reference].shape[axis] for reference, axis in ties}
+        if array.shape != earlier.shape or lengths - set(array.shape[:1]):
+            raise ValueError(
+                f"{subject} is a NetCDF dimension, which cannot become {array.shape}: its shape is "
+                f"{earlier.shape}, and its variables' lengths are {sorted(lengths)}. "
+                "Use another name."
+            )
 
 
-def _replace(file: File, name: str, array: DistArray) -> Dataset:
-    """The dataset that takes the place of `name`, and under the same shape its attributes."""
+def _replace(file: File, name: str, array: DistArray, original: str) -> Dataset:
+    """The dataset in the place of `name`, with the attributes and scales that still hold."""
     h5, earlier = h5py(), file[name]
     same_shape = earlier.shape == array.shape
+    scales = [(axis, scale) for axis, dim in enumerate(earlier.dims) for scale in dim.values()]
+    kept_scales = _fitting_scales(earlier, scales, array.shape)
+    outdated = _outdated_attributes(earlier, array, original, len(kept_scales) < len(scales))
     # If it has another name, it lives on unchanged under that one.
     is_last_name = (
         isinstance(file.get(name, getlink=True), h5.HardLink)
         and h5.h5o.get_info(earlier.id).rc == 1
     )
     if is_last_name and same_shape and _can_hold(earlier, array):
-        earlier.attrs.pop(KIND, None)
+        for key in outdated.intersection(earlier.attrs):
+            del earlier.attrs[key]
         return earlier  # References to it stay valid too.
     attributes = [
         (key, earlier.attrs[key], earlier.attrs.get_id(key).get_type().copy())
-        for key in (earlier.attrs if same_shape else ())
-        if key not in (KIND, *_TIES)
+        for key in earlier.attrs
+        if key not in outdated and key not in _TIES
     ]
-    scales = [(axis, scale) for axis, dim in enumerate(earlier.dims) for scale in dim.values()]
     ties = earlier.attrs.get("REFERENCE_LIST", ()) if is_last_name else ()
     users = [(file[reference], int(axis)) for reference, axis in ties]
     for axis, scale in scales if is_last_name else ():
@@ -134,14 +143,46 @@ def _replace(file: File, name: str, array: DistArray) -> Dataset:
     earlier.id.close()  # So that its room is free for the new one.
     del file[name]
     dataset = make_room(file, name, array.shape, array.dtype)
-    if same_shape:
-        for key, value, datatype in attributes:
-            _set_attribute(dataset, key, value, h5.Datatype(datatype))
-        for axis, scale in scales:
-            dataset.dims[axis].attach_scale(scale)
-        for user, axis in users:
+    for key, value, datatype in attributes:
+        _set_attribute(dataset, key, value, h5.Datatype(datatype))
+    for axis, scale in kept_scales:
+        dataset.dims[axis].attach_scale(scale)
+    for user, axis in users:
+        if same_shape or array.shape == (user.shape[axis],):
             user.dims[axis].attach_scale(dataset)
     return dataset
+
+
+def _fitting_scales(
+    earlier: Dataset, scales: list[tuple[int, Dataset]], shape: Shape
+) -> list[tuple[int, Dataset]]:
+    """The `scales` of `earlier`, each after its axis, that also fit a dataset of `shape`."""
+    if earlier.ndim != len(shape):
+        return []
+    is_netcdf = _netcdf4_marks.is_in_netcdf(earlier)
+    fitting = [
+        (axis, scale)
+        for axis, scale in scales
+        if shape[axis] in (earlier.shape[axis], *scale.shape[:1])
+        or (is_netcdf and scale.maxshape[0] is None and shape[axis] > earlier.shape[axis])
+    ]
+    # NetCDF cannot open a file in which a dataset has scales on only some of its axes.
+    return [] if is_netcdf and len(fitting) < len(scales) else fitting
+
+
+def _outdated_attributes(
+    earlier: Dataset, array: DistArray, original: str, loses_scales: bool
+) -> set[str]:
+    """The names of the attributes that would be wrong for `array`."""
+    outdated = {*_OF_EARLIER_VALUES, *(key for key in earlier.attrs if key.startswith("_Quantize"))}
+    was_packed = earlier.dtype.kind in "iu" and earlier.dtype.newbyteorder("=") != array.dtype
+    if was_packed or _netcdf4_marks.follows_netcdf(earlier, original):
+        outdated |= {*_netcdf4_marks.ENCODING, "dtype"}  # By `dtype`, xarray makes booleans.
+    if loses_scales and _netcdf4_marks.is_in_netcdf(earlier):
+        outdated.update(_OF_NETCDF_DIMENSIONS)
+    if earlier.ndim != array.ndim:
+        outdated |= {"DIMENSION_LABELS", "_Netcdf4Coordinates"}
+    return outdated
 
 
 def _can_hold(dataset: Dataset, array: DistArray) -> bool:

@@ -16,21 +16,20 @@ from .._array import DistArray
 from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_layout
-from .._warnings import warn
-from . import _hdf5, _hdf5_read, _npy, _raw
+from . import _hdf5, _hdf5_contents, _netcdf, _netcdf3, _npy, _raw
 from ._region import Index, Region, Values
+from ._source import Source
 from ._versions import ATTEMPTS, Seen, disputed
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 Path = str | os.PathLike[str]
-Source = _npy.Source | _hdf5_read.Source
 
 _CALL = "mpibridge.load"
 _OTHER_FORMATS = (
-    "For zarr, NetCDF-3 or raw data, open the variable with its own library or numpy.memmap, and "
-    "pass it to mpibridge.from_array."
+    "For zarr, .npz, MATLAB before v7.3 or raw data, open the variable with its own library or "
+    "numpy.memmap, and pass it to mpibridge.from_array."
 )
 
 
@@ -46,14 +45,15 @@ def open_source(path: str, name: str | None = None) -> Iterator[Source]:
                 raise ValueError(
                     f"{path} is a .npy file, which has no dataset {name!r}. Omit name=."
                 )
-            yield _npy.Source(path, file)
+            yield _npy.NpySource(path, file)
             return
-        if not _hdf5.recognises(file):
+        is_netcdf3 = start.startswith(_netcdf3.MAGICS)
+        if not is_netcdf3 and not _hdf5.recognises(file):
             raise ValueError(
-                f"{path} is neither a .npy nor an HDF5 file: it starts with {start!r}. "
+                f"{path} is neither .npy, HDF5 nor NetCDF: it starts with {start!r}. "
                 f"{_OTHER_FORMATS}"
             )
-    with _hdf5_read.opened(path, name) as source:
+    with (_netcdf if is_netcdf3 else _hdf5_contents).opened(path, name) as source:
         yield source
 
 
@@ -100,8 +100,7 @@ def fill(block: Array, source: Source, box: Box, region: Region | None = None) -
     else:
         for place, values in region.pieces(box, source.take, block.itemsize, source.chunks):
             _device.assign(block[place], _device.put(values, _device.of(block) or "cpu"))
-    for file in source.seen:
-        file.check_unchanged()
+    source.check_unchanged()
 
 
 def communicator_for(layout: Layout | None, comm: Intracomm | None) -> Intracomm:
@@ -134,9 +133,11 @@ def load(
     device: str | None = None,
     comm: Intracomm | None = None,
 ) -> Any:
-    """Read an array from a ``.npy`` or an HDF5 file, each rank its own part. Collective.
+    """Read an array from a ``.npy``, HDF5, NetCDF or MATLAB v7.3 file. Collective.
 
-    All ranks read one version of the file, even if another job saves over it meanwhile.
+    Each rank reads its own part, and all read one version of the file, even if another job saves
+    over it meanwhile. A NetCDF variable has netCDF4's values, with NaN where netCDF4 masks. A
+    MATLAB array has MATLAB's shape, and the field of a snapshot is as it was appended.
 
     Parameters
     ----------
@@ -145,7 +146,7 @@ def load(
     layout : Layout, optional
         That of the result, so with the shape of `region`. By default a slab on axis 0.
     name : str, optional
-        The HDF5 dataset, or a checkpoint's key. A file that holds only one needs none.
+        The dataset, variable, field or checkpoint's key. A file that holds only one needs none.
     region : int, slice, Ellipsis or a tuple of them, optional
         The part of the array to read, as in ``array[region]``. Steps may be negative.
     device : {"cpu", "gpu", "auto"}, optional
@@ -171,40 +172,43 @@ def load(
         with group.agreeing(_CALL):
             check_comm(comm, users)
             path, device = os.fsdecode(path), _device.resolve(device)
-        with (
-            open_together(group, _CALL, [path], name) as ([source], _),
-            group.agreeing(_CALL) as notes,
-        ):
-            notes.update(path=os.path.normpath(path), name=name, layout=layout, device=device)
-            notes["what the file holds"] = source.shape, source.dtype, source.caveat
-            if region is None:
-                whole = functools.partial(_distributed, path, layout, users, device)
-                result = _value(source, whole)
-            else:
-                if not source.shape:
-                    raise ValueError(f"what is loaded from {path} is no array. Omit region=.")
-                chosen = Region(region, source.shape)
-                notes.update(region=chosen.ranges, shape=chosen.shape)
-                if chosen.shape or layout is not None:
-                    subject = f"this region of {path}"
-                    result = _distributed(subject, layout, users, device, source, chosen)
-                else:
-                    result = _scalar(source, chosen)
-    if source.caveat:
-        warn(source.caveat)
+        with open_together(group, _CALL, [path], name) as ([source], _):
+            read = functools.partial(_read, path, source, region, layout, users, device)
+            is_masked = False
+            with group.agreeing(_CALL) as notes:
+                notes.update(path=os.path.normpath(path), name=name, layout=layout, device=device)
+                notes["what the file holds"] = source.shape, source.dtype, type(source).__name__
+                if region is not None:
+                    if not source.shape:
+                        raise ValueError(f"what is loaded from {path} is no array. Omit region=.")
+                    chosen = Region(region, source.shape)
+                    notes.update(region=chosen.ranges, shape=chosen.shape)
+                try:
+                    result = read()
+                except _netcdf.MaskedIntegers:
+                    is_masked = True
+            if isinstance(source, _netcdf.NetcdfSource) and any(group.allgather(is_masked)):
+                source.dtype = np.dtype(float)  # Integers have no NaN, so all ranks read again.
+                with group.agreeing(_CALL):
+                    result = read()
     return result
 
 
-def _value(source: Source, distributed: Callable[[Source], DistArray]) -> object:
-    if source.shape:
-        return distributed(source)
-    if isinstance(source, _hdf5_read.Source):
-        return source.value(distributed)
-    return _scalar(source)
-
-
-def _scalar(source: Source, region: Region | None = None) -> object:
-    fill(scalar := np.empty((), source.dtype), source, (), region)
+def _read(
+    path: str,
+    source: Source,
+    region: Index | None,
+    layout: Layout | None,
+    comm: Intracomm,
+    device: str,
+) -> object:
+    """The source's value, or its `region`, with no communication."""
+    if region is None:
+        return source.value(functools.partial(_distributed, path, layout, comm, device))
+    chosen = Region(region, source.shape)
+    if chosen.shape or layout is not None:
+        return _distributed(f"this region of {path}", layout, comm, device, source, chosen)
+    fill(scalar := np.empty((), source.dtype), source, (), chosen)
     return scalar[()]
 
 

@@ -13,6 +13,7 @@ from .. import _boxes
 from .._boxes import Box, Shape
 from . import _raw
 from ._region import Ranges, Values, fortran_chunks, take_by_boxes
+from ._source import Source
 from ._versions import Seen
 
 MAGIC = b"\x93NUMPY"
@@ -26,10 +27,8 @@ def header(shape: Shape, dtype: np.dtype[np.generic]) -> bytes:
     return MAGIC + bytes([version, 0]) + len(text).to_bytes(width, "little") + text.encode()
 
 
-class Source:
+class NpySource(Source):
     """An array in a ``.npy`` file, whose header has been checked against the file."""
-
-    caveat = None
 
     def __init__(self, path: str, file: io.BufferedReader) -> None:
         self._file, self.seen = file, [Seen.open(path, file.fileno())]

@@ -7,15 +7,19 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
 
+from ._claims import claiming, lock, remove_if_abandoned, taking_turns
 from ._versions import Seen
 
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
-"""What a file system answers if it is mounted without locks, as Lustre and NFS can be.
+_CLAIM = ".mpibridge-claim"
+"""The suffix of the claim that a save holds for as long as its partial file exists."""
 
-524 is the Linux kernel's own ENOTSUPP, which has no name in `errno`.
-"""
+_LONGEST_SILENCE = 24 * 3600
+"""For so many seconds, a save whose lock we cannot see may write nothing and count as alive."""
+
+_NAMES_PER_SAVE = 1000
+_saves_until_sweep: dict[str, int] = {}
+"""A large folder is listed only now and then, so that filling one does not take quadratic time."""
 
 
 class Replacement:
@@ -24,10 +28,14 @@ class Replacement:
     def __init__(self, path: str) -> None:
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(f"{path} exists, and is no regular file.")
-        self._hidden = os.path.join(os.path.dirname(path), f".{os.path.basename(path)[:50]}")
-        self.path, self.partial = path, f"{self._hidden}.{os.urandom(4).hex()}.partial"
+        folder, name = os.path.split(path)
+        _sweep(folder)
+        self._hidden = os.path.join(folder, f".{name[:50]}")
+        stem = f"{self._hidden}.{os.urandom(4).hex()}"
+        self.path, self.partial = path, f"{stem}.partial"
         self._earlier: Seen | None = None
         self._held = contextlib.ExitStack()
+        self._held.enter_context(claiming(stem + _CLAIM))
 
     def copy_earlier(self) -> bool:
         """Start from the file as it is now, if it holds anything. `commit` replaces no other."""
@@ -39,7 +47,7 @@ class Replacement:
             return False
         self._held.callback(os.close, descriptor)
         try:
-            _lock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # HDF5's writers lock the file.
+            lock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # HDF5's writers lock the file.
         except BlockingIOError as error:
             raise BlockingIOError(
                 error.errno,
@@ -64,33 +72,23 @@ class Replacement:
         return True
 
     def close(self) -> None:
-        self._held.close()
-        with contextlib.suppress(OSError):
+        with self._held, contextlib.suppress(OSError):
             os.unlink(self.partial)
 
 
-def _lock(descriptor: int, how: int) -> None:
-    try:
-        fcntl.flock(descriptor, how)
-    except OSError as error:
-        if error.errno not in _NO_LOCKS:
-            raise
-
-
-@contextlib.contextmanager
-def taking_turns(path: str) -> Iterator[None]:
-    """Keep other saves out, by a lock on the file `path`, which exists only meanwhile."""
-    while True:
-        with open(path, "ab") as file:
-            _lock(file.fileno(), fcntl.LOCK_EX)
-            # The save that we waited for deletes its file, and a lock on that excludes nobody.
-            if Seen.open(path, file.fileno()).is_current():
-                try:
-                    yield
-                finally:
-                    with contextlib.suppress(FileNotFoundError):
-                        os.unlink(path)
-                return
+def _sweep(folder: str) -> None:
+    """Remove the partial files of the saves that were killed in `folder`."""
+    if left := _saves_until_sweep.pop(folder, 0):
+        _saves_until_sweep[folder] = left - 1
+        return
+    names = os.listdir(folder)
+    if len(names) >= _NAMES_PER_SAVE:
+        _saves_until_sweep[folder] = len(names) // _NAMES_PER_SAVE
+    for name in names:
+        if name.startswith(".") and name.endswith(_CLAIM):
+            stem = os.path.join(folder, name.removesuffix(_CLAIM))
+            with contextlib.suppress(OSError):  # Another user's files may not be ours to remove.
+                remove_if_abandoned(stem + _CLAIM, _LONGEST_SILENCE, f"{stem}.partial")
 
 
 def flush(path: str) -> None:

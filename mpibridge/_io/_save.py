@@ -10,8 +10,7 @@ from collections.abc import Mapping
 
 from .. import _device, _runtime
 from .._array import DistArray, check_array
-from .._warnings import warn
-from . import _hdf5, _hdf5_write, _npy, _raw, _values
+from . import _hdf5, _hdf5_write, _matlab, _npy, _raw, _values
 from ._load import Path
 from ._replacing import Replacement, flush
 from ._rounds import rounds
@@ -25,7 +24,9 @@ _OTHER_FORMATS = frozenset(
     | {".csv", ".tsv", ".txt", ".json", ".xlsx", ".parquet", ".feather", ".arrow"}
     | {".pkl", ".pickle", ".pt", ".pth", ".safetensors", ".fits", ".grib", ".grib2", ".nii"}
     | {".vtk", ".vti", ".vtr", ".vts", ".vtu", ".xdmf", ".xmf", ".tif", ".tiff", ".png"}
-    | {".zip", ".gz", ".bz2", ".xz", ".zst"}
+    | {".vtp", ".vtkhdf", ".pvd", ".cgns", ".exo", ".silo", ".h4", ".hdf4", ".n5", ".grb", ".mtx"}
+    | {".jpg", ".jpeg", ".pdf", ".xls", ".xml", ".yaml", ".yml", ".toml", ".rds", ".sqlite"}
+    | {".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"}
 )
 """Suffixes by which other programs would expect a format that is neither of ours."""
 
@@ -39,15 +40,16 @@ def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = 
     ----------
     path : path-like
         It is HDF5 if it ends in ``.h5``, ``.hdf5``, ``.hdf`` or ``.he5``, or if there are names;
-        else ``.npy``. No suffix is added.
+        else ``.npy``. No suffix is added. That of another format, such as ``.nc``, is refused,
+        unless `name` adds to a file that is HDF5 already.
     u : DistArray or dict
         A dict of arrays and plain values is a checkpoint, which replaces the whole file in one
         step. Plain values are numbers, strings, bytes and arrays, and lists, tuples and dicts of
-        them. They must be the same on every rank. Masks and units are dropped, with a warning.
+        them. They must be the same on every rank. Masked values and units are refused.
     name : str, optional
         The HDF5 dataset, ``"data"`` by default. If given, the file's other datasets are kept,
-        also those that another job adds meanwhile. A dataset that is replaced by one of the same
-        shape keeps its attributes and dimension scales.
+        also those that another job adds meanwhile. A dataset that is replaced keeps the attributes
+        and dimension scales that still hold, so not NetCDF's packing.
 
     Examples
     --------
@@ -64,7 +66,7 @@ def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = 
     with group.turn:
         with group.agreeing(_CALL) as notes:
             given = os.fsdecode(path)
-            path, suffix = os.path.realpath(given), os.path.splitext(given)[1].lower()
+            path, suffix = os.path.realpath(given), os.path.splitext(given.rstrip("/"))[1].lower()
             if named and suffix == ".npy":
                 raise ValueError("a .npy file holds one array with no name. Use the suffix .h5.")
             if name is not None and isinstance(u, Mapping):
@@ -93,11 +95,8 @@ def _attempt(
         with group.agreeing(_CALL):
             if group.rank == 0:
                 new = stack.enter_context(contextlib.closing(Replacement(path)))
-                offsets, caveats = _begin(new, suffix, entries, hdf5, adding)
-                begun = new.partial, offsets, caveats
-        partial, offsets, caveats = group.allgather(begun)[0]
-        for caveat in caveats:  # If warnings are errors, the earlier file stays.
-            warn(caveat)
+                begun = new.partial, _begin(new, suffix, entries, hdf5, adding)
+        partial, offsets = group.allgather(begun)[0]
         write_arrays(group, _CALL, partial, entries, offsets)
         with group.agreeing(_CALL):
             done = group.rank == 0 and new.commit()
@@ -106,28 +105,28 @@ def _attempt(
 
 def _begin(
     new: Replacement, suffix: str, entries: list[Entry], hdf5: bool, adding: bool
-) -> tuple[dict[str, int], list[str]]:
-    """Write all but the arrays' data. Give the byte at which each starts, and what to warn of."""
+) -> dict[str, int]:
+    """Write all but the arrays' data. Give the byte at which each starts."""
     arrays = [entry.data for entry in entries if isinstance(entry.data, DistArray)]
     check_room(new.path, entries)
     if adding and new.copy_earlier():
         with open(new.partial, "rb") as copy:
+            if copy.read(len(_matlab.MAGIC)) == _matlab.MAGIC:
+                raise ValueError(f"{new.path} is MATLAB's, which we only read. Save to a .h5 file.")
             if not _hdf5.recognises(copy):
                 raise ValueError(f"{new.path} is no HDF5 file, so a dataset cannot be added to it.")
         return _hdf5_write.add(new.partial, new.path, entries[0].name, arrays[0])
+    if suffix in _OTHER_FORMATS:
+        raise ValueError(
+            f"the suffix {suffix} of {new.path} names a format that mpibridge.save does not write. "
+            f"Use the suffix {'.h5' if hdf5 else '.npy or .h5'}."
+        )
     if hdf5:
-        offsets = _hdf5_write.create(new.partial, entries)
-    else:
-        with open(new.partial, "xb") as file:
-            offsets = {"data": file.write(_npy.header(arrays[0].shape, arrays[0].dtype))}
-            file.truncate(offsets["data"] + arrays[0].nbytes)
-    if suffix not in _OTHER_FORMATS:
-        return offsets, []
-    kind, fitting = ("plain HDF5", ".h5") if hdf5 else ("NumPy's .npy format", ".npy")
-    return offsets, [
-        f"the suffix {suffix} names a format that mpibridge.save does not write: {new.path} will "
-        f"hold {kind}. Use the suffix {fitting}."
-    ]
+        return _hdf5_write.create(new.partial, entries)
+    with open(new.partial, "xb") as file:
+        start = file.write(_npy.header(arrays[0].shape, arrays[0].dtype))
+        file.truncate(start + arrays[0].nbytes)
+    return {"data": start}
 
 
 def check_room(path: str, entries: list[Entry]) -> None:

@@ -7,17 +7,17 @@ import functools
 import math
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import _device, _runtime
 from .._array import DistArray
-from .._array._creation import check_lengths
 from .._layout import Layout
-from . import _attributes, _fields, _snapshot
+from . import _attributes, _coordinates, _fields, _snapshot
 from ._attributes import Attribute
+from ._coordinates import Coordinates, Points
 from ._fields import Dimension, Field, Lengths
 from ._hdf5 import h5py, open_to_read
 from ._hdf5_read import held
@@ -46,9 +46,14 @@ class Series:
     folder : path-like
         It is made if it is missing. Other files in it are left alone.
     lengths : float or sequence of float, optional
-        The size of the box along x, y and z, which gives the points of `coordinates`. These are
-        a field's last axes, and any before them are its components. A series that has snapshots
-        keeps its lengths. A new one without them has the indices for coordinates.
+        The size of the box along x, y and z, which gives the even, periodic points of
+        `mpibridge.coordinates`. These are a field's last axes, and any before them are its
+        components.
+    coordinates : tuple, optional
+        In the place of `lengths`, the points along each axis of the grid: a 1-D array, or one of
+        those that ``plan.coordinates()`` gives. Or a list of such arrays, such as faces and cells,
+        of which a field takes the one of its length. A series that has snapshots keeps its lengths
+        or coordinates. A new one with neither has the indices for coordinates.
     comm : mpi4py.MPI.Intracomm, optional
         That of the fields. The world by default.
 
@@ -67,6 +72,7 @@ class Series:
         folder: Path,
         *,
         lengths: Sequence[float] | float | None = None,
+        coordinates: Coordinates | None = None,
         comm: Intracomm | None = None,
     ) -> None:
         self._comm = _runtime.communicator(comm)
@@ -76,20 +82,45 @@ class Series:
         with group.turn:
             with group.agreeing(call) as notes:
                 h5py()
-                given, wanted = os.fsdecode(folder), _checked_lengths(lengths)
+                given, wanted = os.fsdecode(folder), _coordinates.checked_lengths(lengths)
                 if not given:
                     raise ValueError("folder is empty. Use '.' for the current one.")
+                if lengths is not None and coordinates is not None:
+                    raise ValueError(
+                        "lengths and coordinates both place the points. Give only one."
+                    )
                 self._path = os.path.realpath(given)
                 notes.update(folder=os.path.normpath(given), lengths=wanted)
+            self._points = _coordinates.given_points(coordinates, self._comm, call)
             found = None
             with group.agreeing(call):
                 if group.rank == 0:
                     self._folder = files = Folder(self._path)
-                    found = self._path, files.snapshots, _settled_lengths(given, files, wanted)
+                    found = self._path, files.snapshots, files.last_header
                     files.repair_index()
             self._snapshots: list[Snapshot]
-            self._lengths: Lengths
-            self._path, self._snapshots, self._lengths = group.allgather(found)[0]
+            self._path, self._snapshots, header = group.allgather(found)[0]
+            self._lengths: Lengths = wanted
+            if header:
+                with group.agreeing(call):
+                    self._lengths = _coordinates.settled_lengths(given, header.lengths, wanted)
+                    stored = self._stored_points(header)
+                    _coordinates.check_same_points(given, stored, self._points)
+                self._points = stored
+
+    def _stored_points(self, header: Header) -> Points:
+        """This rank's part of the given coordinates in the last snapshot, which has `header`."""
+        if not header.sizes:
+            return []
+        last = self._snapshots[-1]
+        with open_to_read(os.path.join(self._path, filename(last.number))) as file:
+            _header_of(file, last)
+
+            def row(dimension: Dimension) -> DistArray:
+                layout = layout_for(dimension.name, (dimension.size,), None, self._comm)
+                return DistArray._wrap(file[dimension.name][layout.slices], layout)
+
+            return [{d.size: row(d) for d in own} for own in _fields.given_dimensions(header.sizes)]
 
     def __repr__(self) -> str:
         return f"<Series of {len(self._snapshots)} snapshots in {self._path!r}>"
@@ -132,13 +163,17 @@ class Series:
         with group.turn, contextlib.ExitStack() as stack:
             with group.agreeing(call) as notes:
                 time = self._next_time(time)
-                described, dimensions = _fields.describe(fields, self._lengths)
-                header, attributes = (
-                    Header(time, self._lengths, described),
-                    _attributes.encode(attrs),
-                )
+                sizes = [list(rows) for rows in self._points]
+                given = _fields.given_dimensions(sizes)
+                described, dimensions = _fields.describe(fields, self._lengths, given)
+                header = Header(time, self._lengths, described, sizes)
+                attributes = _attributes.encode(attrs)
                 entries = [self._stored(field, fields[field.name]) for field in described]
-                entries += self._coordinates(d for own in dimensions.values() for d in own)
+                entries += [
+                    Entry(dimension.name, self._points_of(dimension))
+                    for dimension in _snapshot.all_dimensions(header, dimensions)
+                    if dimension.on_grid
+                ]
                 notes.update(folder=self._path, time=time, fields=described)
                 notes["the layouts"] = [(u.layout, u.device) for u in fields.values()]
                 notes.update({f"the attribute {a.name!r}": a.fingerprint() for a in attributes})
@@ -181,17 +216,10 @@ class Series:
             u = DistArray._wrap(u.local.astype(field.carried_dtype), u.layout)
         return Entry(field.dataset, _transposed(u, field))
 
-    def _coordinates(self, dimensions: Iterable[Dimension]) -> list[Entry]:
-        """They are distributed, because that of a 1-D field is as large as the field."""
-        entries = []
-        for dimension in dict.fromkeys(d for d in dimensions if d.on_grid):
-            name, size, _, length = dimension
-            layout = layout_for(name, (size,), None, self._comm)
-            indices = np.arange(*layout._box[0])
-            points = indices if length is None else indices * length / size
-            block = points.astype(_snapshot.coordinate_dtype(dimension), copy=False)
-            entries.append(Entry(name, DistArray._wrap(block, layout)))
-        return entries
+    def _points_of(self, dimension: Dimension) -> DistArray:
+        if dimension.given_axis is None:
+            return _coordinates.even_points(dimension, self._comm)
+        return self._points[dimension.given_axis][dimension.size]
 
     def load(
         self, index: int, name: str, layout: Layout | None = None, *, device: str | None = None
@@ -356,30 +384,3 @@ def _checked_time(time: object) -> float:
     if math.isnan(value):
         raise ValueError("time is nan, but must be a number.")
     return float(value)
-
-
-def _checked_lengths(lengths: Sequence[float] | float | None) -> Lengths:
-    if lengths is None:
-        return None
-    values = _device.admit(lengths)
-    if not 1 <= values.size <= 3:
-        raise ValueError(f"lengths is {lengths}, but must be 1 to 3 numbers, for x, y and z.")
-    checked = check_lengths(values, values.size)
-    return checked if values.ndim else checked[0]
-
-
-def _settled_lengths(path: str, files: Folder, wanted: Lengths) -> Lengths:
-    """Those that the series has, if it has snapshots."""
-    stored = files.lengths
-    if not files.snapshots:
-        return wanted
-    if isinstance(stored, tuple) == isinstance(wanted, tuple) or stored is None or wanted is None:
-        agree = wanted in (None, stored)
-    else:
-        agree = bool(np.all(np.equal(stored, wanted)))
-    if not agree:
-        raise ValueError(
-            f"lengths is {wanted}, but the snapshots in {path} have {stored}. Omit it to go on "
-            "with them, or use another folder."
-        )
-    return wanted if isinstance(wanted, tuple) else stored

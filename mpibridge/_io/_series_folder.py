@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import _snapshot, _xdmf
-from ._fields import Lengths
+from ._claims import taking_turns
 from ._hdf5 import open_to_read
-from ._replacing import Replacement, flush, taking_turns
+from ._replacing import Replacement, flush
 from ._snapshot import Header
 from ._versions import ATTEMPTS, Seen
 
@@ -47,7 +47,7 @@ class Folder:
     def __init__(self, path: str) -> None:
         self._path, self._index = path, os.path.join(path, _INDEX)
         self._records: list[_Record] = []
-        self.lengths: Lengths = None
+        self.last_header: Header | None = None
         if not os.path.isdir(path):
             os.makedirs(path, exist_ok=True)
             flush(os.path.dirname(path))
@@ -69,7 +69,7 @@ class Folder:
 
     def _scan(self) -> bool:
         """Read every header, unless another job removes a snapshot meanwhile."""
-        self._records = []
+        self._records, self.last_header = [], None
         for number in self._numbers():
             seen = Seen.closed(self.path_of(number))
             try:
@@ -88,7 +88,7 @@ class Folder:
                 )
             step = _xdmf.step(filename(number), header)
             self._records.append(_Record(Snapshot(number, header.time), seen, step))
-            self.lengths = header.lengths
+            self.last_header = header
         return True
 
     def _numbers(self) -> list[int]:

@@ -20,8 +20,8 @@ from .._array import DistArray
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
-from .._warnings import warn
-from ._load import Path, Source, fill, open_source, open_together
+from ._load import Path, fill, open_source, open_together
+from ._source import Source
 from ._versions import Seen
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Shard:
     policy: str
     reason: str
     _paths: list[str] = field(repr=False)
+    _name: str | None = field(repr=False)
     _starts: list[int] = field(repr=False)
     _layout: Layout = field(repr=False)
     _dtype: np.dtype[Any] = field(repr=False)
@@ -85,7 +86,8 @@ class Shard:
             held: dict[int, Source], seen: dict[int, Seen]
         ) -> Generator[tuple[Source, int, int], None, None]:
             for i in mine:
-                with contextlib.nullcontext(held[i]) if i in held else open_source(paths[i]) as s:
+                with contextlib.ExitStack() as stack:
+                    s = held.get(i) or stack.enter_context(open_source(paths[i], self._name))
                     shape = (starts[i + 1] - starts[i], *self._layout.shape[1:])
                     replaced = i in seen and not seen[i].is_current()
                     if replaced or (s.shape, s.dtype) != (shape, self._dtype):
@@ -96,6 +98,7 @@ class Shard:
             self._layout._group,
             call,
             [paths[i] for i in ends],
+            self._name,
             others=lambda: [Seen.closed(paths[i]) for i in shared],
         ) as (sources, seen):
             files = in_turn(
@@ -197,15 +200,21 @@ def _choose(policy: str, starts: list[int], ranks: int) -> tuple[str, str, Shape
 
 
 def shard(
-    paths: Path | Iterable[Path], *, policy: str = "auto", comm: Intracomm | None = None
+    paths: Path | Iterable[Path],
+    *,
+    name: str | None = None,
+    policy: str = "auto",
+    comm: Intracomm | None = None,
 ) -> Shard:
-    """Share the rows of many ``.npy`` or HDF5 files among the ranks. Collective.
+    """Share the rows of many files, of the formats that `load` reads, among the ranks. Collective.
 
     Parameters
     ----------
     paths : glob pattern or sequence of path-like
-        A pattern's files are taken in natural order, so ``2`` comes before ``10``. Each holds one
-        array, and all have the same dtype and the same shape of row.
+        A pattern's files are taken in natural order, so ``2`` comes before ``10``. Their arrays
+        have the same dtype and the same shape of row.
+    name : str, optional
+        The dataset to take from each file. Files that hold only one need none.
     policy : {"auto", "file", "data", "off"}
         ``"file"`` deals out whole files, ``"data"`` splits the rows evenly, and ``"off"`` gives
         every rank everything. ``"auto"`` takes ``"file"`` if no rank then gets over 1.1 times an
@@ -225,29 +234,28 @@ def shard(
             if policy not in ("auto", "file", "data", "off"):
                 raise ValueError(f"policy is {policy!r}. Use 'auto', 'file', 'data' or 'off'.")
             files = _listed(paths)
-            notes.update(paths=files, policy=policy)
+            notes.update(paths=files, name=name, policy=policy)
             first, last = _boxes.even_edges(len(files), group.size)[group.rank : group.rank + 2]
             mine = []
             for path in files[first:last]:
-                with open_source(path) as source:
-                    mine.append((source.shape, source.dtype, source.caveat))
+                with open_source(path, name) as source:
+                    mine.append((source.shape, source.dtype))
         headers = [header for theirs in group.allgather(mine) for header in theirs]
     row, dtype = headers[0][0][1:], headers[0][1]
-    for path, (shape, kind, _) in zip(files, headers, strict=True):
+    for path, (shape, kind) in zip(files, headers, strict=True):
         if not shape or (shape[1:], kind) != (row, dtype):
             raise ValueError(
                 f"{path} holds {kind} of shape {shape}, but rows must be {dtype} of shape {row}, "
                 f"as in {files[0]}."
             )
-    starts = [0, *itertools.accumulate(shape[0] for shape, _, _ in headers)]
+    starts = [0, *itertools.accumulate(shape[0] for shape, _ in headers)]
     policy, reason, edges = _choose(policy, starts, group.size)
-    if caveat := next((caveat for _, _, caveat in headers if caveat), None):
-        warn(caveat)
     partition = Partition((starts[-1], *row), (group.size,), (0 if edges else None,), (edges,))
     return Shard(
         policy,
         reason,
         [os.path.abspath(f) for f in files],
+        name,
         starts,
         Layout(partition, comm, group),
         dtype,

@@ -12,20 +12,22 @@ from numpy.typing import NDArray
 from .. import _boxes
 from .._boxes import Box
 from . import _raw
-from ._fields import GROUP, TIME, Dimension, Field, Lengths
+from ._fields import GROUP, TIME, Dimension, Field, Lengths, given_dimensions
 from ._hdf5 import SERIES, h5py
 from ._hdf5_output import open_to_write
+from ._hdf5_read import DatasetSource
 from ._hdf5_write import make_room
+from ._netcdf4_marks import NO_VARIABLE
+from ._region import Ranges, Values, fortran_chunks
+from ._source import Source
 from ._values import Entry
 from ._views import View, views
 
 if TYPE_CHECKING:
     from h5py import Dataset, File
 
-FORMAT = 1
-
-_NO_VARIABLE = "This is a netCDF dimension but not a netCDF variable."
-"""netCDF knows a dimension without coordinates by this name of its scale."""
+FORMAT = 2
+"""The newest format. A snapshot is in format 1 unless the user has given its coordinates."""
 
 
 class Header(NamedTuple):
@@ -34,10 +36,14 @@ class Header(NamedTuple):
     time: float
     lengths: Lengths
     fields: Sequence[Field]
+    sizes: Sequence[Sequence[int]]
+    """For each axis of the grid, the lengths of the rows of points that the user has given."""
 
 
-def coordinate_dtype(dimension: Dimension) -> np.dtype[np.generic]:
-    return np.dtype("i8" if dimension.length is None else "f8")
+def all_dimensions(header: Header, dimensions: Mapping[str, list[Dimension]]) -> list[Dimension]:
+    """The fields' dimensions, and all given ones, so that a later job finds every row of points."""
+    lists = (*dimensions.values(), *given_dimensions(header.sizes))
+    return list(dict.fromkeys(dimension for own in lists for dimension in own))
 
 
 def create(
@@ -45,12 +51,17 @@ def create(
 ) -> dict[str, int]:
     """Write all but the values of the fields and coordinates. Give the byte where each starts."""
     with open_to_write(path, "w") as file:
-        file.attrs.update({SERIES: FORMAT, **{entry.name: entry.data for entry in attrs}})
+        file.attrs.update(
+            {SERIES: 2 if header.sizes else 1, **{entry.name: entry.data for entry in attrs}}
+        )
         file[TIME] = header.time
-        contents = {"lengths": header.lengths, "fields": [f._asdict() for f in header.fields]}
+        contents: dict[str, object] = {
+            "lengths": header.lengths,
+            "fields": [f._asdict() for f in header.fields],
+        }
+        contents |= {"coordinates": header.sizes} if header.sizes else {}
         file.create_group(GROUP).attrs["contents"] = json.dumps(contents)
-        shared = dict.fromkeys(dimension for own in dimensions.values() for dimension in own)
-        scales = {dimension: _scale(file, dimension) for dimension in shared}
+        scales = {d: _scale(file, d) for d in all_dimensions(header, dimensions)}
         offsets = {d.name: scale.id.get_offset() for d, scale in scales.items() if d.on_grid}
         for field in header.fields:
             dataset = make_room(file, field.dataset, field.stored_shape, field.stored_dtype)
@@ -71,10 +82,11 @@ def create(
 def _scale(file: File, dimension: Dimension) -> Dataset:
     name, size = dimension.name, dimension.size
     if dimension.on_grid:
-        scale = make_room(file, name, (size,), coordinate_dtype(dimension))
+        are_indices = dimension.length is None and dimension.given_axis is None
+        scale = make_room(file, name, (size,), np.dtype("i8" if are_indices else "f8"))
     else:
         scale = file.create_dataset(name, (size,), "f4")  # Never written, so it takes no room.
-    scale.make_scale(name if dimension.on_grid else f"{_NO_VARIABLE}{size:10}")
+    scale.make_scale(name if dimension.on_grid else f"{NO_VARIABLE}{size:10}")
     return scale
 
 
@@ -108,13 +120,19 @@ def read_header(file: File) -> Header:
         ]
         lengths = contents["lengths"]
         lengths = tuple(lengths) if isinstance(lengths, list) else lengths
-        return Header(float(file[TIME][()]), lengths, fields)
-    except (KeyError, TypeError, ValueError) as error:
+        return Header(float(file[TIME][()]), lengths, fields, contents.get("coordinates", []))
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{file.filename} is damaged ({error}). Move it elsewhere.") from None
 
 
 def _frozen(value: object) -> object:
     return tuple(value) if isinstance(value, list) else value
+
+
+def field_called(file: File, name: str | None, by_dataset: bool = False) -> Field | None:
+    """The field that was appended as `name`, or whose dataset has the absolute path `name`."""
+    fields = read_header(file).fields
+    return next((f for f in fields if name == (f"/{f.dataset}" if by_dataset else f.name)), None)
 
 
 def dataset_of(file: File, field: Field) -> Dataset:
@@ -130,3 +148,20 @@ def read(dataset: Dataset, field: Field, box: Box, block: NDArray[np.generic]) -
     for part, place in _raw.tiles(block, box):
         stored = np.asarray(dataset[_boxes.slices(place)], field.stored_dtype)
         part[...] = stored.view(field.carried_dtype).reshape(part.shape)
+
+
+class FieldSource(Source):
+    """A field, with the axes and the dtype that it had when it was appended."""
+
+    def __init__(self, file: File, field: Field) -> None:
+        self._stored, self._field = DatasetSource(dataset_of(file, field)), field
+        self.seen, self.shape, self.dtype = self._stored.seen, field.shape, np.dtype(field.dtype)
+        self.chunks = fortran_chunks(field.shape) if field.grid else None
+
+    def take(self, ranges: Ranges) -> Values:
+        field = self._field
+        own = [ranges[axis] for axis in field.axes]
+        parts = [range(2)] if self.dtype.kind == "c" else []
+        values = self._stored.take(own + parts).view(field.carried_dtype)
+        values = values.reshape(tuple(map(len, own))).transpose(np.argsort(field.axes))
+        return values.astype(self.dtype, copy=False)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .. import _device
 from .._array import DistArray, check_array
 from ._hdf5 import h5py
+from ._nesting import check_nesting
 
 if TYPE_CHECKING:
     from h5py import Dataset, Group
@@ -22,7 +23,8 @@ KIND = "mpibridge_type"
 CONTAINERS = ("dict", "list", "tuple")
 _NUMBERS = (bool, int, float, complex)
 _KINDS = (*CONTAINERS, "ndarray", "bytes", *(kind.__name__ for kind in _NUMBERS))
-_DEEPEST = 64
+_MOST_REPEATS = 1_000_000
+"""How often in all a value may hold a dict, list or tuple that it holds elsewhere too."""
 
 
 class Entry(NamedTuple):
@@ -44,6 +46,16 @@ class Entry(NamedTuple):
         return f"shape {data.shape}, checksum {_device.checksum_of_values(data)}"
 
 
+def _is_container(value: object) -> bool:
+    return isinstance(value, Mapping | list | tuple)
+
+
+def _members(value: object) -> list[object]:
+    if isinstance(value, Mapping):
+        return list(value.values())
+    return list(value) if isinstance(value, list | tuple) else []
+
+
 def leaves(value: object, into_dicts: bool = True) -> Iterator[object]:
     """All that lies in nested dicts, lists and tuples, even in those that contain themselves."""
     waiting, visited = [value], {}
@@ -53,7 +65,7 @@ def leaves(value: object, into_dicts: bool = True) -> Iterator[object]:
             yield item
         elif id(item) not in visited:
             visited[id(item)] = item
-            waiting += reversed(list(item.values() if isinstance(item, Mapping) else item))
+            waiting += reversed(_members(item))
 
 
 def encode(values: Mapping[str, object], hdf5: bool) -> list[Entry]:
@@ -64,10 +76,8 @@ def encode(values: Mapping[str, object], hdf5: bool) -> list[Entry]:
         )
     entries: list[Entry] = []
     for name, value in values.items():
-        for leaf in leaves(value):
-            if not isinstance(leaf, DistArray):
-                _device.bare(leaf)
-        entries += _entries(name, value, depth=0)
+        check_value(name, value)
+        entries += _entries(name, value, nested=False)
     for name, data, _ in entries:
         if data is None:
             continue
@@ -76,6 +86,20 @@ def encode(values: Mapping[str, object], hdf5: bool) -> list[Entry]:
         if hdf5:
             _check_storable(name, data.dtype)
     return entries
+
+
+def check_value(name: str, value: object) -> None:
+    """Raise for nesting without bound, and for masked values and units, which no file keeps."""
+    kept = []  # A mapping may make its members on demand, and a dead object's id is used again.
+
+    def containers(item: object) -> list[object]:
+        kept.append(found := [member for member in _members(item) if _is_container(member)])
+        return found
+
+    check_nesting(repr(name), value, containers, id, _MOST_REPEATS)
+    for leaf in leaves(value):
+        if not isinstance(leaf, DistArray):
+            _device.bare(_device.fetched(leaf))
 
 
 def _check_storable(name: str, dtype: np.dtype[np.generic]) -> None:
@@ -88,10 +112,8 @@ def _check_storable(name: str, dtype: np.dtype[np.generic]) -> None:
         ) from None
 
 
-def _entries(name: str, value: object, depth: int) -> Iterator[Entry]:
-    """At depth 0, numbers and lists of numbers carry no `KIND`, and so load as NumPy's."""
-    if depth > _DEEPEST:
-        raise ValueError(f"{name!r} is nested too deeply. Does it contain itself?")
+def _entries(name: str, value: object, nested: bool) -> Iterator[Entry]:
+    """Unless `nested`, numbers and lists of numbers carry no `KIND`, and so load as NumPy's."""
     if isinstance(value, DistArray):
         yield Entry(name, check_array(value, repr(name)))
     elif isinstance(value, Mapping):
@@ -102,15 +124,15 @@ def _entries(name: str, value: object, depth: int) -> Iterator[Entry]:
                     f"{name!r} has the key {key!r}, but keys must be strings with no '/' or NUL, "
                     "other than '' and '.'."
                 )
-            yield from _entries(f"{name}/{key}", member, depth + 1)
+            yield from _entries(f"{name}/{key}", member, nested=True)
     elif isinstance(value, list | tuple):
-        entry = _sequence(name, value, nested=depth > 0)
+        entry = _sequence(name, value, nested)
         yield entry
         if entry.data is None:
             for index, member in enumerate(value):
-                yield from _entries(f"{name}/{index}", member, depth + 1)
+                yield from _entries(f"{name}/{index}", member, nested=True)
     else:
-        yield _single(name, value, nested=depth > 0)
+        yield _single(name, value, nested)
 
 
 def _sequence(name: str, value: Sequence[object], nested: bool) -> Entry:

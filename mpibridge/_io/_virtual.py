@@ -1,28 +1,95 @@
-"""The sources of HDF5's virtual datasets. HDF5 reads one that is missing as the fill value."""
+"""Data that HDF5 keeps outside a dataset: the sources of a virtual one, and external storage.
+
+HDF5 reads a part that is missing as the fill value or as zeros, so we have to look for ourselves.
+"""
 
 from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 from .._boxes import Shape
 from ._hdf5 import h5py, open_to_read
+from ._nesting import DEEPEST, MOST_REPEATS_IN_FILES, too_deep
 
 if TYPE_CHECKING:
     from h5py import Dataset, h5s
 
 
-def with_sources(dataset: Dataset, above: tuple[Dataset, ...] = ()) -> Iterator[Dataset]:
-    """`dataset`, and every dataset that it is made of. Each is open until the next is taken."""
-    holder = dataset.file.filename
-    subject = f"the virtual dataset {dataset.name!r} in {holder}"
-    if dataset in above:
-        raise ValueError(f"{subject} is its own source.")
-    yield dataset
+_Place = tuple[str, tuple[int, int]]
+"""A dataset, by the path of its file and its address in there."""
+
+
+def other_files(dataset: Dataset) -> list[str]:
+    """The files that hold data of `dataset`, apart from its own. It raises if data is missing."""
+    paths = set()
+    for part in with_sources(dataset):
+        paths |= {part.file.filename, *_external_files(part)}
+    return sorted(paths - {dataset.file.filename})
+
+
+def _external_files(dataset: Dataset) -> Iterator[str]:
+    if not dataset.external:
+        return
+    left = dataset.size * dataset.id.get_type().get_size()
+    folder = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
+    subject = f"{dataset.name!r} in {dataset.file.filename}"
+    for name, offset, size in dataset.external:
+        if not (used := min(size, left)):
+            continue
+        left -= used
+        if not os.path.exists(path := os.path.join(folder, name)):
+            raise FileNotFoundError(
+                f"{subject} needs its external file {path}, which is missing. If that lies beside "
+                "the HDF5 file, set HDF5_EXTFILE_PREFIX='${ORIGIN}'."
+            )
+        if (found := os.path.getsize(path)) < offset + used:
+            raise OSError(
+                f"{path} is cut off: {subject} needs {offset + used} bytes of it, not {found}."
+            )
+        yield path
+
+
+def with_sources(dataset: Dataset) -> Iterator[Dataset]:
+    """`dataset`, and once each dataset that it is made of. Each is open until the next is taken."""
+    sizes: dict[_Place, int | None] = {}
+    subject = f"the virtual dataset {dataset.name!r} in {dataset.file.filename}"
+
+    def visit(part: Dataset, depth: int) -> Generator[Dataset, None, int]:
+        """Return how many datasets HDF5 opens to read `part`."""
+        place = os.path.realpath(part.file.filename), h5py().h5g.get_objinfo(part.id).objno
+        if place in sizes:
+            if (size := sizes[place]) is None:
+                raise ValueError(f"{subject} is its own source, or has a source that is.")
+            return size
+        if depth > DEEPEST:
+            raise too_deep(subject)
+        yield part
+        sizes[place], size = None, 1
+        for source in _sources(part):
+            size += yield from visit(source, depth + 1)
+        if size - len(sizes) > MOST_REPEATS_IN_FILES:
+            raise ValueError(
+                f"{subject} reaches the same sources again over {MOST_REPEATS_IN_FILES:,} times. "
+                "Map it onto the datasets that hold the data."
+            )
+        sizes[place] = size
+        return size
+
+    if dataset.is_virtual:
+        yield from visit(dataset, 0)
+    else:
+        yield dataset
+
+
+def _sources(dataset: Dataset) -> Iterator[Dataset]:
+    """The datasets that `dataset` names as its sources. Each is open until the next is taken."""
     if not dataset.is_virtual:
         return
+    holder = dataset.file.filename
+    subject = f"the virtual dataset {dataset.name!r} in {holder}"
     for names, selections in _selections(dataset).items():
         if any("%b" in name.replace("%%", "") for name in names):
             continue  # A numbered series, which makes the dataset as long as what is found.
@@ -43,7 +110,7 @@ def with_sources(dataset: Dataset, above: tuple[Dataset, ...] = ()) -> Iterator[
                     f"{subject} needs more of its source {name!r} in {file.filename}, "
                     f"which has only the shape {source.shape}."
                 )
-            yield from with_sources(source, (*above, dataset))
+            yield source
         finally:
             if filename != ".":
                 file.close()

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support import (
+    capped,
     draw_layout,
     draw_shape,
     every_backend,
@@ -217,17 +218,16 @@ def test_files_of_the_first_release_load():
 
 @few_ranks
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".npz", ".MAT", ".csv"])
-def test_the_suffix_of_another_format_is_warned_of(folder, suffix):
+def test_the_suffix_of_another_format_is_refused(folder, suffix):
     a, path = sample((4, 3)), folder / f"o{suffix}"
-    for value, content in [({"u": spread(a)}, "plain HDF5"), (spread(a), ".npy format")]:
-        with pytest.warns(mb.UsageWarning, match=f"{suffix.lower()} .*{content}") as caught:
-            mb.save(path, value)
-        assert caught[0].filename == __file__
-        same(mb.load(path), a, 0)
-    with refused(mb.UsageWarning, "Use the suffix"):
-        mb.save(path, spread(-a))
-    same(np.load(path), a, 0)
-    assert os.listdir(folder) == [path.name]
+    for value, name in [({"u": spread(a)}, None), (spread(a), None), (spread(a), "u")]:
+        for given in (path, f"{path}/"):
+            with refused(ValueError, f"suffix {suffix.lower()} .*Use the suffix"), capped():
+                mb.save(given, value, name=name)
+    assert os.listdir(folder) == []
+    for fixture in ("v1.npy", "v1.h5"):
+        by_rank_0(lambda fixture=fixture: shutil.copyfile(FIXTURES / fixture, path))
+        same(mb.load(path), np.arange(24, dtype="f4").reshape(3, 8), 0)
 
 
 @few_ranks

@@ -3,12 +3,13 @@
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 from support import draw_layout, draw_shape, refused, same, sample, spread, world
 
 import mpibridge as mb
 from mpibridge._io import _raw, _region
 
-from .io_support import by_rank_0, edit, library
+from .io_support import by_rank_0, edit, few_ranks, library
 
 pytestmark = pytest.mark.ranks(3)
 A = sample((7, 6, 5))
@@ -120,16 +121,33 @@ def test_h5py(folder):
     edit(folder / "u.h5", build)
     with h5py.File(folder / "u.h5") as file:
         check_regions(file["u"], A)
-        with pytest.warns(mb.UsageWarning, match="scale_factor") as caught:
-            same(mb.from_array(file["packed"]), np.array([1, 2]))
-        assert caught[0].filename == __file__
+        same(mb.from_array(file["packed"]), np.array([1, 2]))
         with refused(FileNotFoundError, "gone.h5"):
             mb.from_array(file["virtual"])
 
 
+@few_ranks
+def test_scipys_netcdf(folder):
+    def write():
+        with scipy.io.netcdf_file(folder / "u.nc", "w") as file:
+            for name, n in zip("abc", (None, *A.shape[1:]), strict=True):
+                file.createDimension(name, n)
+            file.createVariable("u", "f8", "abc")[:] = A
+            packed = file.createVariable("packed", "i2", "abc")
+            packed[:] = np.where(HOLE, -1, COUNTS)
+            packed.scale_factor, packed.add_offset, packed._FillValue = 0.25, 3.0, np.int16(-1)
+
+    by_rank_0(write)
+    with scipy.io.netcdf_file(folder / "u.nc") as file:
+        check_regions(file.variables["u"], A)
+    with scipy.io.netcdf_file(folder / "u.nc", mmap=False, maskandscale=True) as file:
+        check_regions(file.variables["packed"], UNPACKED)
+
+
 def test_zarr(folder):
     zarr, path = library("zarr"), folder / "u.zarr"
-    by_rank_0(lambda: zarr.create_array(path, data=A, chunks=(2, 4, 5)))
+    packing = {"scale_factor": 0.5}  # It means something to xarray, but not to zarr.
+    by_rank_0(lambda: zarr.create_array(path, data=A, chunks=(2, 4, 5), attributes=packing))
     check_regions(zarr.open_array(path, mode="r"), A)
     by_rank_0(lambda: (path / "c/3/0/0").write_bytes(b"damaged"))  # Only the last rank's.
     with refused(RuntimeError, "decompression"):

@@ -5,7 +5,7 @@ import os
 import h5py
 import numpy as np
 import pytest
-from support import refused, same, sample, spread
+from support import capped, refused, same, sample, spread
 
 import mpibridge as mb
 
@@ -53,7 +53,7 @@ def described(file, **options):
 
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip"}, {"dtype": ">f4"}])
 def test_a_replaced_dataset_keeps_its_attributes_and_scales(folder, options):
-    path = folder / "run.nc"
+    path = folder / "run.h5"
     edit(path, lambda file: described(file, **options), userblock_size=512)
     mb.save(path, spread(-A[:, 0]), name="x")
     mb.save(path, spread(-A), name="u")
@@ -68,15 +68,20 @@ def test_a_replaced_dataset_keeps_its_attributes_and_scales(folder, options):
         same(u.attrs["range"], np.float32([0, 1]))
 
 
-@pytest.mark.parametrize("name", ["u", "x"])
-def test_another_shape_drops_them_with_a_warning(folder, name):
-    path = folder / "run.h5"
+@pytest.mark.parametrize(
+    ("name", "shape", "is_tied"),
+    [("u", (6, 9), True), ("u", (5, 4), False), ("u", (6,), False), ("x", (4,), False)],
+)
+def test_another_shape_keeps_what_still_holds(folder, name, shape, is_tied):
+    path, a = folder / "run.h5", sample(shape)
     edit(path, described)
-    with pytest.warns(mb.UsageWarning, match="are dropped"):
-        mb.save(path, spread(A[0]), name=name)
+    mb.save(path, spread(a), name=name)
+    same(mb.load(path, name=name), a, 0)
     with h5py.File(path) as file:
-        assert (len(file[name].attrs), len(file["u"].dims[0])) == (0, 0)
-        assert len(file["x"].attrs.get("REFERENCE_LIST", ())) == 0
+        u, x = file["u"], file["x"]
+        assert (u.attrs["units"], x.is_scale) == ("m/s", True)
+        assert [dim.label for dim in u.dims] == (["", "down"] if u.ndim == 2 else [""])
+        assert len(u.dims[0]) == len(x.attrs.get("REFERENCE_LIST", ())) == is_tied
 
 
 def virtual(file, name, *sources):
@@ -134,19 +139,109 @@ def test_a_virtual_dataset_whose_source_has_shrunk_or_may_grow(folder):
     assert part.read_bytes() == before
 
 
-def test_packed_netcdf_variables_are_warned_of(folder):
-    path, packed = folder / "o.nc", np.int16([[1, 2], [-999, 4], [5, 6]])
-    edit(path, lambda file: file.update(v=packed))
-    edit(path, lambda file: file["v"].attrs.update(scale_factor=[1.0], _FillValue=[np.nan]))
-    same(mb.load(path), packed)
-    edit(path, lambda file: file["v"].attrs.update(scale_factor=[0.1], _FillValue=[-999]))
-    for load in (mb.load, lambda path: mb.shard(path).load()):
-        with pytest.warns(mb.UsageWarning, match="scale_factor and _FillValue") as caught:
-            same(load(path), packed)
-        assert [warning.filename for warning in caught] == [__file__]
-    with refused(mb.UsageWarning, "will apply to the new values"):
-        mb.save(path, spread(packed * 0.1), name="v")
-    mb.save(path, spread(-packed), name="v")
+def test_netcdfs_attributes_mean_nothing_in_plain_hdf5(folder):
+    path = folder / "universe.h5"
+    mb.save(path, spread(A), name="v")
+    edit(path, lambda file: file["v"].attrs.update(scale_factor=0.5, valid_min=0))
+    same(mb.load(path), A, 0)
+    mb.save(path, spread(A.astype("f4")), name="v")
+    with h5py.File(path) as file:
+        assert file["v"].attrs["scale_factor"] == 0.5
+
+
+@pytest.mark.parametrize("chunks", [None, (2,)])
+def test_elements_that_are_arrays(folder, chunks):
+    def build(file):
+        file.create_dataset("u", (5,), (">f8", (3, 2)), chunks=chunks)[...] = a
+
+    path, a = folder / "u.h5", sample((5, 3, 2))
+    edit(path, build)
+    same(mb.shard([path]).load(), a, 0)
+    with h5py.File(path) as file:
+        for region in (None, np.s_[::-2, 1:, 1], np.s_[3, ::2], np.s_[1:1]):
+            part = a[region or ...]
+            same(mb.load(path, mb.slab(part.shape, 1), region=region), part, 0)
+            same(mb.from_array(file["u"], mb.slab(part.shape, 1), region=region), part, 0)
+
+
+def test_external_storage_has_to_be_whole(folder):
+    path, first, second = (folder / name for name in ("u.h5", "first.raw", "second.raw"))
+
+    def build(file):
+        parts = [(first, 8, 64), (second, 0, 1000), (folder / "unused", 0, h5py.h5f.UNLIMITED)]
+        file.create_dataset("u", data=A, external=parts)
+        virtual(file, "outer", (".", "u"))
+
+    def from_array(path, name):
+        with h5py.File(path) as file:
+            return mb.from_array(file[name])
+
+    edit(path, build)
+    same(mb.load(path, name="u"), A, 0)
+    for change, cause in [
+        (lambda: os.truncate(second, A.nbytes - 65), "second.raw is cut off"),
+        (first.unlink, "first.raw, which is missing"),
+    ]:
+        by_rank_0(change)
+        for name in ("u", "outer"):
+            for call in (mb.load, mb.shard, from_array):
+                with refused(OSError, cause), capped():
+                    call(path, name=name)
+
+
+def test_links_without_bound_are_refused(folder):
+    def chain(file, name, levels, links):
+        group = file.create_group(name)
+        for _ in range(levels):
+            group.attrs["mpibridge_type"] = "dict"
+            inner = group.create_group("a")
+            group.update(dict.fromkeys(links, inner))
+            group = inner
+        group["leaf"] = 1
+        return group
+
+    def build(file):
+        inner = chain(file, "hard", 1, "")
+        inner["again"] = file["hard"]
+        chain(file, "soft", 1, "")["again"] = h5py.SoftLink("/soft")
+        chain(file, "far", 1, "")["again"] = h5py.ExternalLink("u.h5", "/far")
+        chain(file, "doubling", 40, "b")
+        chain(file, "deep", 100, "")
+        chain(file, "shared", 2, "b")
+        file["knot"] = h5py.SoftLink("/knot")
+
+    edit(path := folder / "u.h5", build)
+    for name, cause in [
+        *((name, "contains itself") for name in ("hard", "soft", "far")),
+        ("doubling", "again over 10,000 times"),
+        ("deep", "over 64 levels"),
+        ("knot", "lead nowhere"),
+        (None, "needs name="),
+    ]:
+        with refused(ValueError, cause), capped(seconds=5):
+            mb.load(path, name=name)
+    assert mb.load(path, name="shared") == {a: {b: {"leaf": 1} for b in "ab"} for a in "ab"}
+    edit(folder / "deep.h5", lambda file: file.create_dataset("a/" * 2000 + "u", data=A))
+    with refused(ValueError, "over 64 levels"), capped(seconds=5):
+        mb.load(folder / "deep.h5")
+
+
+@pytest.mark.parametrize(
+    ("levels", "cause"), [(40, "again over 10,000 times"), (70, "over 64 levels"), (0, "its own")]
+)
+def test_virtual_sources_without_bound_are_refused(folder, levels, cause):
+    def build(file):
+        file["0a"] = file["0b"] = A
+        for level in range(levels + 1):
+            layout = h5py.VirtualLayout(A.shape, A.dtype)
+            for link in "ab":
+                layout[:] = h5py.VirtualSource(".", f"{level}{link}" if levels else "top", A.shape)
+            name = "top" if level == levels else f"{level + 1}a"
+            file[f"{level + 1}b"] = file.create_virtual_dataset(name, layout)
+
+    edit(folder / "u.h5", build)
+    with refused(ValueError, cause), capped(seconds=5):
+        mb.load(folder / "u.h5", name="top")
 
 
 def test_a_missing_filter_is_named(folder):

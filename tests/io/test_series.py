@@ -13,7 +13,7 @@ from support import draw_layout, draw_shape, everyones, refused, run, same, samp
 import mpibridge as mb
 from mpibridge._io import _raw
 
-from .io_support import FIXTURES, by_rank_0, edit, full_disk
+from .io_support import FIXTURES, by_rank_0, edit, few_ranks, full_disk
 
 A = sample((6, 5, 4))
 on_3 = pytest.mark.ranks(3)
@@ -57,6 +57,24 @@ def test_drawn_fields_come_back(folder, monkeypatch, backend):
         series.append(time, {t: spread(a, draw_layout(rng, a.shape)) for t, a in arrays.items()})
         for name, a in arrays.items():
             same(series.load(-1, name, draw_layout(rng, a.shape)), a, 0)
+            path = folder / f"snapshot-{time:06}.h5"
+            same(mb.load(path, draw_layout(rng, a.shape), name=name), a, 0)
+
+
+@few_ranks
+def test_load_gives_a_snapshots_fields_bit_for_bit(folder):
+    path, series = folder / "snapshot-000000.h5", mb.Series(folder, lengths=(1, 2))
+    odd = np.array([[9.969209968386869e36, -0.0, np.inf], [np.nan, -np.nan, 5e-324]])
+    fields = {"x": odd, "a/b": np.full((2, 3), 65535, "u2"), "v": sample((3, 2, 3), "c8")}
+    series.append(0.5, {name: spread(a) for name, a in fields.items()})
+    for name, a in (fields | {"field_x": odd}).items():
+        assert mb.load(path, name=name).gather(None).tobytes() == a.tobytes()
+    same(mb.load(path, name="v", region=np.s_[::-2, 1]), fields["v"][::-2, 1], 0)
+    assert mb.load(path, name="time") == 0.5
+    with refused(ValueError, "belongs to a snapshot"):
+        mb.save(path, spread(fields["v"]), name="v")
+    series.append(1, {"only": spread(odd)})
+    same(mb.load(folder / "snapshot-000001.h5"), odd, 0)
 
 
 @pytest.mark.ranks(4)
@@ -182,11 +200,6 @@ def test_bad_arguments_change_nothing(folder):
         (ValueError, "1 to 3 numbers", lambda: mb.Series(folder, lengths=())),
         (ValueError, "folder differs", lambda: mb.Series(folder / str(rank))),
         (FileExistsError, "series.xdmf", lambda: mb.Series(folder / "series.xdmf")),
-        (
-            mb.UsageWarning,
-            "axes reversed",
-            lambda: mb.load(folder / "snapshot-000000.h5", name="u"),
-        ),
     ]:
         with refused(kind, match):
             call()
@@ -212,7 +225,7 @@ def test_files_that_are_not_what_their_names_say(folder):
         (ValueError, "two runs", whole, None),
         (ValueError, "did not write it", whole, lambda file: file.attrs.clear()),
         (ValueError, "is damaged", whole, lambda file: file.pop("time")),
-        (ValueError, "format 2.*newer", whole, lambda file: file.attrs.update(mpibridge_series=2)),
+        (ValueError, "format 3.*newer", whole, lambda file: file.attrs.update(mpibridge_series=3)),
     ]:
         by_rank_0(lambda content=content: path.write_bytes(content))
         if change:

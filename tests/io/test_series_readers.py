@@ -6,7 +6,7 @@ from support import host, same, sample, spread
 
 import mpibridge as mb
 
-from .io_support import by_rank_0, library
+from .io_support import by_rank_0, few_ranks, library
 
 pytestmark = pytest.mark.ranks(3)
 SHAPE, LENGTHS = (6, 5, 4), (1.0, 20.0, 300.0)
@@ -125,3 +125,21 @@ def test_components_are_told_from_the_layout_if_there_are_no_lengths(folder):
         assert (dataset.v.dims, dataset.turned.dims) == (("y", "x", "component_2"), ("y", "x"))
         assert (dataset.many.dims, dataset.masses.dims) == (("z", "y", "x", "component"), ("x_30",))
         same(dataset.x.values, np.arange(6))
+
+
+@few_ranks
+def test_both_have_the_given_coordinates(folder):
+    plan = mb.fft.Plan(mb.pencil(SHAPE), kinds=["dct1", "fft", "fft"], lengths=LENGTHS)
+    x, _, z = plan.coordinates()
+    faces = np.tanh(np.linspace(-2, 2, 6))
+    cells = (faces[1:] + faces[:-1]) / 2
+    mb.Series(folder, coordinates=(x, [cells, faces], z)).append(0, {"p": mb.zeros(plan.layout)})
+    x, z = np.linspace(0, 1, 6), np.arange(4) * 75.0
+    fields = {"v": formula(*np.ix_(x, faces, z)), "p": formula(*np.ix_(x, cells, z))}
+    mb.Series(folder).append(1, {name: spread(a) for name, a in fields.items()})
+    for name, (_, expected, arrays) in zip(fields, grids(folder, 1), strict=True):
+        same(arrays[name], expected)
+    with library("xarray").open_dataset(folder / "snapshot-000001.h5") as dataset:
+        assert (dataset.p.dims, dataset.v.dims) == (("z", "y", "x"), ("z", "y_6", "x"))
+        for name, points in {"x": x, "y": cells, "y_6": faces, "z": z}.items():
+            same(dataset[name].values, points)

@@ -7,6 +7,8 @@ from support import every_backend, every_count, everyones, host, refused, same, 
 import mpibridge as mb
 from mpibridge._io._shard import deal
 
+from .io_support import few_ranks
+
 
 def write(folder, rows):
     a = sample((sum(rows), 2))
@@ -51,6 +53,21 @@ def test_auto_says_what_it_chose(folder, rows, policy, reason):
     shard = mb.shard([folder / f"part{i}.npy" for i in range(len(rows))])
     assert shard.policy == policy
     assert reason in shard.reason
+
+
+@few_ranks
+@pytest.mark.parametrize("policy", ["file", "data", "off"])
+def test_one_dataset_of_each_file(folder, policy):
+    x, ids = sample((12, 3)), np.arange(12)
+    for i, rows in enumerate(np.split(ids, [5, 7])):
+        mb.save(folder / f"{i}.h5", {"Coordinates": x[rows], "IDs": rows})
+    for name, expected in [("Coordinates", x), ("IDs", ids)]:
+        same(mb.shard(folder / "*.h5", name=name, policy=policy).load(), expected, 0)
+    with refused(ValueError, "needs name="):
+        mb.shard(folder / "*.h5")
+    if world().size > 1:
+        with refused(ValueError, "name differs"):
+            mb.shard(folder / "*.h5", name="IDs" if world().rank else "Coordinates")
 
 
 def test_dealing_makes_the_largest_share_least():

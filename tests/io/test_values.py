@@ -6,7 +6,7 @@ import os
 import h5py
 import numpy as np
 import pytest
-from support import refused, same, sample, spread, world
+from support import capped, refused, same, sample, spread, world
 
 import mpibridge as mb
 
@@ -95,7 +95,7 @@ def test_what_would_not_come_back_is_refused(folder):
         (ValueError, "holds a NUL", ["a\0"]),
         (ValueError, "no valid Unicode", "\udc80"),
         (ValueError, "item size 0", np.zeros(2, "V0")),
-        (ValueError, "contain itself", loop),
+        (ValueError, "contains itself", loop),
     ]:
         with refused(kind, match):
             mb.save(path, {"x": value})
@@ -115,22 +115,38 @@ class Metres(np.ndarray):
 
 
 @few_ranks
-def test_masks_and_units_are_warned_of_wherever_they_lie(folder):
-    path, bare = folder / "run.h5", np.array([1, 2])
-    for cause, array in [("mask", np.ma.array(bare, mask=[0, 1])), ("units", bare.view(Metres))]:
-        for value, name, stored in [
-            (array, "x", bare),
-            ([array, bare], "x", np.stack([bare, bare])),
-            ({"in": ("a", array)}, "x/in/1", bare),
-        ]:
-            with pytest.warns(mb.UsageWarning, match=cause) as caught:
-                mb.save(path, {"x": value})
-            assert [warning.filename for warning in caught] == [__file__]
-            same(mb.load(path, name=name), stored)
+def test_masks_and_units_are_refused_wherever_they_lie(folder):
+    path, bare, series = folder / "run.h5", np.array([1, 2]), mb.Series(folder / "run")
     mb.save(path, {"x": np.ma.array(-bare, mask=False)})
-    with refused(UserWarning, "mask"):  # Warnings are errors here, and only one rank has this one.
-        mb.save(path, {"x": np.ma.array(bare, mask=[0, world().rank == 0])})
+    on_one_rank = np.ma.array(bare, mask=[0, world().rank == 0])
+    for cause, array in [
+        ("mask", on_one_rank),
+        ("mask", np.ma.masked),
+        ("units", bare.view(Metres)),
+    ]:
+        for value in (array, [array, bare], {"in": ("a", array)}):
+            with refused(TypeError, cause), capped():
+                mb.save(path, {"x": value})
+        with refused(TypeError, cause), capped():
+            series.append(0, {"u": spread(bare)}, {"a": [array]})
     same(mb.load(path), -bare)
+
+
+@few_ranks
+@pytest.mark.parametrize("wrap", [lambda *x: list(x), lambda *x: dict(zip("ab", x, strict=False))])
+def test_nesting_is_limited(folder, wrap):
+    def nested(levels, copies):
+        value = {"leaf": 1}
+        for _ in range(levels):
+            value = wrap(*[value] * copies)
+        return value
+
+    path = folder / "run.h5"
+    mb.save(path, {"x": nested(64, 1)})
+    for cause, value in [("over 64 levels", nested(65, 1)), ("same parts again", nested(40, 2))]:
+        with refused(ValueError, cause), capped(seconds=5):
+            mb.save(path, {"x": value})
+    assert mb.load(path) == nested(64, 1)
 
 
 @few_ranks

@@ -1,0 +1,127 @@
+"""NetCDF's variables, which netCDF4 reads and decodes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import _boxes
+from .._array import DistArray
+from .._boxes import Box
+from . import _netcdf3
+from ._region import Ranges, Values, take_by_boxes
+from ._source import Source, not_found
+from ._versions import ATTEMPTS, Seen
+
+if TYPE_CHECKING:
+    from netCDF4 import Dataset, Variable
+
+_LOCK = threading.RLock()
+"""NetCDF's C library is not safe for threads."""
+
+
+class MaskedIntegers(ValueError):
+    """A variable of integers has missing values, for which its dtype has no NaN."""
+
+
+def _netcdf4(path: str) -> ModuleType:
+    try:
+        import netCDF4
+    except ImportError:
+        raise RuntimeError(
+            f"{path} is a NetCDF file, which needs netCDF4. Install mpibridge's extra netcdf."
+        ) from None
+    return netCDF4
+
+
+@contextlib.contextmanager
+def opened(path: str, name: str | None, is_complex: bool = False) -> Iterator[NetcdfSource]:
+    """The variable `name` of the file, or the only variable."""
+    # netCDF4 takes no descriptor, so a second one tells which version of the file it has opened.
+    for _ in range(ATTEMPTS):
+        with open(path, "rb") as held, contextlib.ExitStack() as stack:
+            seen = Seen.open(path, held.fileno())
+            with _LOCK:
+                file = _netcdf4(path).Dataset(os.path.realpath(path), auto_complex=is_complex)
+                stack.callback(_close, file)
+                if not seen.is_current():
+                    continue
+                if file.data_model.startswith("NETCDF3"):
+                    _netcdf3.check_whole(held, file)
+                source = NetcdfSource(_variable(file, path, name), seen)
+            yield source
+            return
+    raise OSError(f"{path} changed each of the {ATTEMPTS} times that it was opened.")
+
+
+def _close(file: Dataset) -> None:
+    with _LOCK:
+        file.close()
+
+
+def _variable(file: Dataset, path: str, name: str | None) -> Variable[np.generic]:
+    if name is None and len(file.variables) == 1:
+        return next(iter(file.variables.values()))
+    if name is not None:
+        with contextlib.suppress(IndexError, KeyError):
+            if isinstance(found := file[name], _netcdf4(path).Variable):
+                variable: Variable[np.generic] = found
+                return variable
+    raise not_found(path, name, file.variables)
+
+
+class NetcdfSource(Source):
+    """A variable as netCDF4 gives it, with NaN where netCDF4 masks."""
+
+    def __init__(self, variable: Variable[np.generic], seen: Seen) -> None:
+        self._variable, self.seen = variable, [seen]
+        self._subject = f"{variable.name!r} in {seen.path}"
+        stored = np.dtype(variable.dtype)
+        self._is_text = stored.kind == "U" or (stored == "S1" and "_Encoding" in variable.ncattrs())
+        if self._is_text:
+            return
+        if stored.kind == "S":
+            variable.set_auto_mask(False)  # Else the NULs that pad its strings count as missing.
+        # Packed integers are unpacked, and an empty slice shows into what.
+        sample = variable[(slice(0, 0),) * variable.ndim]
+        if sample.dtype.hasobject:
+            raise ValueError(f"{self._subject} has rows of many lengths. Read it with netCDF4.")
+        self.shape, self.dtype = variable.shape, sample.dtype.newbyteorder("=")
+        if isinstance(chunks := variable.chunking(), list):
+            self.chunks = tuple(chunks)
+
+    def take(self, ranges: Ranges) -> Values:
+        return take_by_boxes(self._read, ranges, self.shape, self.dtype.itemsize)
+
+    def _read(self, box: Box) -> Values:
+        with _LOCK:
+            stored = self._variable[_boxes.slices(box)]
+        values = np.ma.asanyarray(stored)
+        if values.dtype.kind in "iu" and self.dtype.kind == "f":
+            if (values > 2**53).any() or (values < -(2**53)).any():
+                raise ValueError(
+                    f"{self._subject} has missing values, and integers that floats would round. "
+                    "Open it with netCDF4, call set_auto_mask(False), and use mpibridge.from_array."
+                )
+        elif self.dtype.kind in "iu" and np.ma.is_masked(values):
+            raise MaskedIntegers(
+                f"{self._subject} has missing values, and its dtype {self.dtype} has no NaN to "
+                "mark them. Use mpibridge.load, which gives floats for such a variable."
+            )
+        if self.dtype.kind not in "fc":
+            return np.asarray(values, self.dtype)
+        return np.asarray(values.astype(self.dtype, copy=False).filled(np.nan))
+
+    def value(self, distributed: Callable[[Source], DistArray]) -> object:
+        if not self._is_text:
+            return super().value(distributed)
+        with _LOCK:
+            text = np.asarray(self._variable[...]).tolist()
+        self.check_unchanged()
+        return text
