@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _device, _runtime
 from .._device import Array
-from .._warnings import warn
 from . import _counts, _dispatch, _spec
 from ._buffers import Buffer
 from ._request import Request
@@ -16,9 +16,10 @@ from ._spec import Spec
 from ._table import CALLS, Access, Form, Role
 
 if TYPE_CHECKING:
-    from mpi4py.MPI import Datatype, Intracomm
+    from mpi4py.MPI import Datatype, Intracomm, Op
 
-_NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQefdgFDG"))
+_NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQfdgFDG"))
+"""The dtypes that every MPI has a datatype for. Some have none for float16."""
 
 
 def is_ready(buffer: object) -> bool:
@@ -31,31 +32,12 @@ def is_ready(buffer: object) -> bool:
     )
 
 
-def compare_dtypes(name: str, sendbuf: object, recvbuf: object) -> None:
-    """MPI moves bytes and converts nothing. Bytes, and complex numbers as pairs, may be meant."""
-    dtypes = []
-    for buffer in (sendbuf, recvbuf):
-        given = _spec.split(buffer, Form.VECTOR)
-        if given.datatypes is not None or not _device.of(given.memory):
-            return
-        dtype = given.memory.dtype
-        if dtype.kind in "SV" or dtype == np.uint8:
-            return
-        dtypes.append(np.finfo(dtype).dtype if dtype.kind == "c" else dtype)
-    sent, received = (dtype.newbyteorder("=") for dtype in dtypes)
-    if sent != received:
-        warn(
-            f"{name} copies the bytes of {sent} into {received} without converting them. Use "
-            ".astype, or .view if that is what you mean."
-        )
-
-
 def call(name: str, comm: Intracomm, stream: Any, **arguments: Any) -> Request | None:
     """Make mpi4py's call `name`. The `arguments` are all of its own, in their order."""
     comm, described = _runtime.unwrapped(comm), {}
     for role, blocks in _dispatch.buffer_roles(name, comm, arguments):
         if not is_ready(arguments[role.argument]):
-            described[role] = _describe(arguments[role.argument], role, blocks)
+            described[role] = _describe(arguments[role.argument], role, blocks, arguments.get("op"))
     # MPI's own operations are not defined on the datatype that a very long buffer needs.
     too_long = [spec for _, spec in described.values() if _is_too_long(spec)]
     needs_own_op = "op" in arguments and bool(too_long)
@@ -71,12 +53,12 @@ def call(name: str, comm: Intracomm, stream: Any, **arguments: Any) -> Request |
         return _dispatch.perform(CALLS[name], getattr(comm, name), arguments, buffers)
 
 
-def _describe(argument: object, role: Role, blocks: int) -> tuple[Array, Spec]:
+def _describe(argument: object, role: Role, blocks: int, op: Op | None) -> tuple[Array, Spec]:
     given = _spec.split(argument, role.form)
     array = _as_array(given.memory)
     if Access.WRITTEN in role.access and not _device.writeable(array):
         raise ValueError("the buffer to receive into is read-only.")
-    datatype = _datatype(given.datatypes, array.dtype)
+    datatype = _datatype(given.datatypes, array.dtype.newbyteorder("="), op)
     spec = _spec.complete(given, role.form, blocks, array.nbytes, datatype)
     _spec.check_fit(spec, array.nbytes)
     return array, spec
@@ -97,14 +79,19 @@ def _as_array(memory: Any) -> Array:
     return memory
 
 
-def _datatype(given: Datatype | str | None, dtype: np.dtype[np.generic]) -> Datatype:
+def _datatype(given: Datatype | str | None, dtype: np.dtype[np.generic], op: Op | None) -> Datatype:
     mpi = _runtime.mpi()
     if given is None:  # A dtype that is no number travels as bytes.
-        given = dtype.char if dtype.newbyteorder("=") in _NUMBERS else mpi.BYTE
-    datatype: Datatype = mpi.Datatype.fromcode(given) if isinstance(given, str) else given
-    if not datatype:
-        raise TypeError("this MPI has no datatype for the array's dtype. Send a .view of it.")
-    return datatype
+        given = dtype.char if dtype.kind in "biufc" else mpi.BYTE
+    if not isinstance(given, str):
+        return given
+    datatype: Datatype = mpi.Datatype.fromcode(given)
+    with contextlib.suppress(mpi.Exception):  # Only a use shows that this MPI lacks a datatype.
+        if datatype.extent:
+            return datatype
+    if np.dtype(given) != np.float16 or (op is not None and op.is_predefined):
+        raise TypeError(f"this MPI has no datatype for {np.dtype(given)}. Convert it with .astype.")
+    return _datatype(None, np.dtype(np.uint16), op)  # It moves the same bits.
 
 
 def _is_too_long(spec: Spec) -> bool:

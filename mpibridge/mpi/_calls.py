@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .. import _runtime
 from .._runtime import communicator
-from ._c_order import call, compare_dtypes, is_ready
+from ._c_order import call, is_ready
+from ._matching import check_dtypes, dtypes_differ
 from ._request import Request
 
 if TYPE_CHECKING:
@@ -88,20 +89,22 @@ def Sendrecv(
     """`Send` and `Recv` at once, so that a ring of them cannot deadlock. Not collective."""
     comm = communicator(comm)
     source, recvtag = _wildcards(source, recvtag)
-    if is_ready(sendbuf) and is_ready(recvbuf):
-        comm.Sendrecv(sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
-        return
     sending = {"sendbuf": sendbuf, "dest": dest, "sendtag": sendtag}
     receiving = {"recvbuf": recvbuf, "source": source, "recvtag": recvtag, "status": status}
-    call("Sendrecv", comm, stream, **sending, **receiving)
+    if dtypes_differ(sendbuf, recvbuf):
+        check_dtypes("Sendrecv", comm, sending | receiving)
+    if is_ready(sendbuf) and is_ready(recvbuf):
+        comm.Sendrecv(sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
+    else:
+        call("Sendrecv", comm, stream, **sending, **receiving)
 
 
 def _collective(
     name: str, comm: Intracomm | None, stream: Any, sendbuf: Any, recvbuf: Any, **others: object
 ) -> None:
     comm = communicator(comm)
-    if "op" not in others and others.get("root", comm.rank) == comm.rank:
-        compare_dtypes(name, sendbuf, recvbuf)
+    if dtypes_differ(sendbuf, recvbuf):
+        check_dtypes(name, comm, {"sendbuf": sendbuf, "recvbuf": recvbuf, **others})
     if is_ready(sendbuf) and is_ready(recvbuf):
         getattr(comm, name)(sendbuf, recvbuf, *others.values())
     else:

@@ -27,10 +27,12 @@ _INTEGERS = frozenset({int, int32, int64})
 
 @functools.cache
 def _extents() -> dict[int, int]:
-    """Those of MPI's own datatypes, by the id of mpi4py's constant, which is quickest to get."""
+    """The extents of MPI's own datatypes, by the id of mpi4py's constant, which is quickest to get.
+
+    Each is 0 until a program uses it: mpi4py also has constants for datatypes that this MPI lacks.
+    """
     mpi = _runtime.mpi()
-    constants = [value for value in vars(mpi).values() if isinstance(value, mpi.Datatype)]
-    return {id(datatype): datatype.extent for datatype in constants if datatype}
+    return {id(value): 0 for value in vars(mpi).values() if isinstance(value, mpi.Datatype)}
 
 
 def check_for(role: Role, comm_class: type) -> Check:
@@ -57,6 +59,8 @@ def check_for(role: Role, comm_class: type) -> Check:
             room = array.nbytes // extent
         elif type(datatype) is datatype_class and datatype:
             room = _room(array.nbytes, datatype)
+            if extent == 0:
+                extents[id(datatype)] = datatype.extent
         else:
             return is_typed and _fit_typed(argument, datatype_class)
         if items == 4:

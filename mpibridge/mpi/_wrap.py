@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from .. import _device, _gpus, _runtime
 from . import _dispatch, _host, _memory_order
+from ._matching import check_dtypes, dtypes_differ
 from ._table import CALLS, MAKERS, OBJECT_CALLS
 
 if TYPE_CHECKING:
@@ -110,12 +111,15 @@ def _for_buffers(plain: type, name: str) -> Method:
         if type(buffer) is ndarray or first_is_safe(buffer, args[0]):
             if last_position == 1:
                 return function(*args, **options)
-            buffer = args[last_position] if given > last_position else options.get(last_name)
-            if type(buffer) is ndarray or last_is_safe(buffer, args[0]):
+            other = args[last_position] if given > last_position else options.get(last_name)
+            is_safe = type(other) is ndarray or last_is_safe(other, args[0])
+            if is_safe and not dtypes_differ(buffer, other):
                 return function(*args, **options)
         bound = signature.bind(*args, **options)
         bound.apply_defaults()
         comm, arguments = args[0], dict(zip(names[1:], bound.args[1:], strict=True))
+        if dtypes_differ(arguments.get("sendbuf"), arguments.get("recvbuf")):
+            check_dtypes(name, comm, arguments)
         buffers = _memory_order.prepare(name, comm, arguments)
         if buffers is None:
             return function(*args, **options)

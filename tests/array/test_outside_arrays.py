@@ -105,15 +105,6 @@ def test_a_plain_operand_is_compared_to_its_last_value():
             call(u, plain)
 
 
-def test_a_collective_that_would_reinterpret_bytes_warns():
-    three, size = np.array([3]), world().size
-    with pytest.warns(mb.UsageWarning, match="bytes of int64 into float64"):
-        mb.mpi.Allgather(three, np.empty(size))
-    mb.mpi.Allgather(three, raw := np.empty(8 * size, np.uint8))
-    mb.mpi.Allgather(np.array([1j]), pairs := np.empty(2 * size))
-    assert (raw.view(int).tolist(), pairs.tolist()) == ([3] * size, [0, 1] * size)
-
-
 def test_a_subclass_stays_itself():
     class Field(mb.DistArray):
         def __init__(self, block, layout):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import every_backend, on_device, same, sample, world
+from support import every_backend, on_device, refused, same, sample, world
 
 import mpibridge as mb
 from mpibridge import _runtime
@@ -74,6 +74,53 @@ def test_alltoallv(buffer):
     expected = np.full((size, step), -1.0)
     expected[:, :-6] = 10.0 * np.arange(size)[:, None] + rank
     same(got, expected)
+
+
+@pytest.mark.backends("cpu")
+def test_float16_which_some_mpis_lack():
+    rank, size = world().rank, world().size
+    mb.mpi.Allgather(np.full(2, rank, "f2"), got := np.zeros((size, 2), "f2"))
+    same(got[:, 1], np.arange(size, dtype="f2"))
+    if _runtime.mpi().FLOAT16_T and _runtime.mpi().FLOAT16_T.handle:
+        mb.mpi.Allreduce(np.ones(2, "f2"), got[0])
+        same(got[0], np.full(2, size, "f2"))
+    else:
+        with refused(TypeError, "no datatype for float16.*astype"):
+            mb.mpi.Allreduce(np.ones(2, "f2"), got[0])
+
+
+@pytest.mark.ranks(1, 2, 3)
+@pytest.mark.parametrize("way", ["functions", "wrapped"])
+def test_bytes_are_not_taken_for_another_dtype(way):
+    calls, rank, size = mb.mpi if way == "functions" else mb.mpi.wrap(), world().rank, world().size
+    mpi, counts = _runtime.mpi(), [1] * size
+
+    def ones(count, dtype):
+        return on_device(np.ones(count, dtype))
+
+    for sent, received in [(int, float), ("i4", int), ("u1", float), (complex, float)]:
+        for name, sends, receives in [
+            ("Allgather", 1, size),
+            ("Gather", 1, size),
+            ("Scatter", size, 1),
+            ("Alltoall", size, size),
+            ("Allreduce", 1, 1),
+        ]:
+            with refused(TypeError, f"{name} would copy the bytes of .* .astype"):
+                getattr(calls, name)(ones(sends, sent), target := ones(receives, received))
+            same(target, np.ones(receives, received))
+    with refused(TypeError, "int64 into float64"):
+        calls.Alltoallv([ones(size, int), counts, mpi.DOUBLE], [ones(size, float), counts])
+    with refused(TypeError, "int64 into float64"):
+        calls.Sendrecv(ones(1, int), rank, 0, ones(1, float), rank)
+
+    calls.Allgather(ones(1, int), raw := ones(8 * size, "u1"))
+    same(raw.view(int), np.ones(size, int))
+    calls.Allgather(ones(1, complex), pairs := ones(2 * size, float))
+    same(pairs, np.tile([1.0, 0], size))
+    calls.Allgather([ones(1, int), mpi.BYTE], [bits := ones(size, float), mpi.BYTE])
+    same(bits.view(int), np.ones(size, int))
+    calls.Gather(ones(1, int), ones(1, float) if rank else ones(size, int))
 
 
 def test_on_the_users_own_communicator():

@@ -87,13 +87,17 @@ def calls(comm, ours, theirs, alternate):
 
 
 def run(comm, mode, name, *arguments):
-    """Make the call in this mode, if mpi4py has it."""
+    """Make the call in this mode, if mpi4py and this MPI have it."""
     name = {"blocking": name, "nonblocking": f"I{name.lower()}", "persistent": f"{name}_init"}[mode]
     # MPICH's Isendrecv mishandles derived datatypes and PROC_NULL, with or without us.
     fragile = isinstance(arguments[0], list) or arguments[1] == _runtime.mpi().PROC_NULL
     if not hasattr(comm, name) or (name.startswith("Isendrecv") and fragile):
         return
-    request = getattr(comm, name)(*arguments)
+    try:
+        request = getattr(comm, name)(*arguments)
+    except NotImplementedError:
+        assert _runtime.mpi().Get_version() < (4, 0)
+        return
     if mode == "persistent":
         for _ in range(2):
             mb.mpi.Startall([request])
@@ -290,7 +294,10 @@ def test_persistent_requests_carry_the_values_of_each_start():
 @pytest.mark.ranks(2)
 def test_partitions_go_as_they_are_ready():
     comm, data = mb.mpi.wrap(), on_device(np.zeros((3, 2)))
-    request = comm.Precv_init(data, 3, 0, 0) if comm.rank else comm.Psend_init(data, 3, 1, 0)
+    try:
+        request = comm.Precv_init(data, 3, 0, 0) if comm.rank else comm.Psend_init(data, 3, 1, 0)
+    except NotImplementedError:
+        pytest.skip("this MPI has no partitioned messages")
     for step in (1, 2):
         request.Start()
         if comm.rank == 0:
