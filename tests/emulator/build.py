@@ -37,12 +37,9 @@ def _folder():
     """A change of the compiler, of CuPy or of our C++ starts a new folder."""
     from .hooks import VERSION
 
-    compiler = Path(shutil.which("g++")).resolve()
+    compiler = hashlib.sha256(Path(shutil.which("g++")).read_bytes()).hexdigest()
     ours = [path.read_text() for path in sorted(NATIVE.rglob("*")) if path.is_file()]
-    cupy = site_packages() / "cupy" / "__init__.py"
-    # A precompiled header knows the files that it holds by their time of change.
-    installed = [(path, path.stat().st_mtime) for path in (compiler, cupy)]
-    folder = cache_root() / _digest(VERSION, installed, KERNEL_FLAGS, ours)
+    folder = cache_root() / _digest(VERSION, compiler, KERNEL_FLAGS, ours)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -77,9 +74,14 @@ def library(source, *flags):
 
 def kernels(source, macros):
     """The path of a shared library of CUDA C++. Its symbols come from the launcher's library."""
-    includes = [f"-I{NATIVE}", f"-I{site_packages() / 'cupy' / '_core' / 'include'}"]
-    flags = [*KERNEL_FLAGS, *includes]
-    prelude = _folder() / "prelude.h"
+    target = _folder() / f"{_digest(source, macros)}.so"
+    if target.exists():
+        return target
+    cupy = site_packages() / "cupy"
+    flags = [*KERNEL_FLAGS, f"-I{NATIVE}", f"-I{cupy / '_core' / 'include'}"]
+    # A precompiled header knows the files that it holds by their time of change. So each
+    # installation of CuPy has its own, which is made only when a kernel is missing.
+    prelude = _folder() / f"{_digest(cupy, (cupy / '__init__.py').stat().st_mtime)}.h"
     _compile(Path(f"{prelude}.gch"), '#include "cuda_language.h"\n', [*flags, "-xc++-header"])
     flags += ["-include", prelude, *macros, "-shared", "-nostdlib", "-Wl,-Bsymbolic"]
-    return _compile(_folder() / f"{_digest(source, macros)}.so", source, flags, ["-lgcc"])
+    return _compile(target, source, flags, ["-lgcc"])

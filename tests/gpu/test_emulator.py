@@ -1,11 +1,13 @@
 """The emulator runs sound code, and catches the faults that it is there to catch."""
 
+import shutil
 import tomllib
 
 import emulator
 import numpy as np
 import pytest
-from support import ROOT, on_emulator, output_of, run
+from emulator import build
+from support import ROOT, needs_emulator, on_emulator, output_of, run
 
 ROUND = """
 import cupy, numpy as np, mpibridge as mb
@@ -111,3 +113,13 @@ def test_the_pinned_version_is_the_one_that_it_takes():
         "optional-dependencies"
     ]
     assert extras["emulator"][0].startswith(f"{emulator.hooks.PACKAGE}=={emulator.hooks.VERSION};")
+
+
+def test_compiled_code_is_found_again_from_another_checkout_and_environment(tmp_path, monkeypatch):
+    needs_emulator()
+    source = "__global__ void nothing() {}"
+    compiled = build.kernels(source, [])
+    monkeypatch.setattr(build, "NATIVE", shutil.copytree(build.NATIVE, tmp_path / "native"))
+    monkeypatch.setattr(build, "site_packages", lambda: tmp_path)
+    monkeypatch.setattr(build, "_folder", build._folder.__wrapped__)
+    assert build.kernels(source, []) == compiled
