@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.fft
 from support import (
+    STOPPED_CLOCK,
     draw_layout,
     draw_shape,
     every_backend,
@@ -166,17 +167,18 @@ def test_ranks_must_ask_for_the_same_transport(monkeypatch):
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("absence", "message"),
-    [("sys.exit()", "has finished"), ("time.sleep(60)", "MPIBRIDGE_TIMEOUT")],
+    [("sys.exit()", "has finished"), ("time.sleep(600)", "MPIBRIDGE_TIMEOUT")],
 )
 def test_a_rank_that_leaves_or_stalls_is_noticed(absence, message):
-    code = f"""
-import sys, time, mpibridge as mb
+    code = f"""{STOPPED_CLOCK}
+import sys, mpibridge as mb
 plan = mb.fft.Plan(mb.slab((8, 8, 8)))
 assert "Transport: shared" in plan.explain()
 u = mb.ones(plan.layout)
 plan.forward(u)
 if u.layout.comm.rank: {absence}
+if {"sleep" in absence}: start_clock()
 plan.forward(u)
 """
-    job = run(2, "-c", code, env={"MPIBRIDGE_TRANSPORT": "shared", "MPIBRIDGE_TIMEOUT": "3"})
+    job = run(2, "-c", code, env={"MPIBRIDGE_TRANSPORT": "shared", "MPIBRIDGE_TIMEOUT": "0.5"})
     assert job.returncode != 0 and message in job.stderr

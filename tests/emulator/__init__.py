@@ -3,6 +3,15 @@
 from .activity import counting
 from .build import cache_root
 from .hooks import SITE, install, missing
+from .ipc import finish_in_turn
 from .memory import cuda_aware_mpi
 
-__all__ = ["SITE", "cache_root", "counting", "cuda_aware_mpi", "install", "missing"]
+__all__ = [
+    "SITE",
+    "cache_root",
+    "counting",
+    "cuda_aware_mpi",
+    "finish_in_turn",
+    "install",
+    "missing",
+]

@@ -62,6 +62,19 @@ def before_freeing(address):
         os.close(file)
 
 
+def finish_in_turn(order, rank, barrier):
+    """Run the queued work of all processes' GPUs, in an order that no timing changes.
+
+    The ranks finish one after another, in `order`. Meanwhile the other GPUs work only up to the
+    events that are waited for, and the waiting one stands still. So one GPU works at a time.
+    """
+    for turn in order:
+        barrier()
+        if turn == rank:
+            streams.finish(streams.current_gpu())
+    barrier()
+
+
 def _counters(file):
     """How often an event has been recorded, and the last of those records that is done."""
     return memoryview(mmap.mmap(file, 2 * _NUMBER.size)).cast(_NUMBER.format)

@@ -1,5 +1,6 @@
 """The shared transport on GPUs: its values, its events, and falling back to messages."""
 
+import emulator
 import numpy as np
 import pytest
 import scipy.fft
@@ -85,8 +86,8 @@ def work(name):
     return plan.layout, plan.forward, np.fft.rfftn
 
 
-def is_right_in_the_worst_order(name, late, on_two_streams=False):
-    """Two calls are queued. The `late` rank's GPU then works only when another one needs it to."""
+def is_right_in_the_worst_order(name, first, on_two_streams=False):
+    """Two calls are queued. The `first` rank's GPU then runs as far ahead as its events allow."""
     cuda, (layout, ours, numpys) = _device.cupy().cuda, work(name)
     arrays = [sample(SHAPE, seed=seed) for seed in (0, 1)]
     inputs, results = [spread(a, layout) for a in arrays], []
@@ -95,11 +96,8 @@ def is_right_in_the_worst_order(name, late, on_two_streams=False):
     for u, stream in zip(inputs, streams, strict=False):
         with stream:
             results.append((work(name)[1] if on_two_streams else ours)(u))
-    for turn in (world().rank != late, world().rank == late):
-        if turn:
-            streams[1].synchronize()
-            streams[0].synchronize()
-        everyones(None)
+    order = np.roll(range(world().size), -first)
+    emulator.finish_in_turn(order, world().rank, lambda: everyones(None))
     return all(
         everyones(
             all(
@@ -113,18 +111,18 @@ def is_right_in_the_worst_order(name, late, on_two_streams=False):
 @pytest.mark.ranks(4)
 @pytest.mark.parametrize(("name", "meetings"), [("slabs", 2), ("pencils", 4), ("redistribute", 2)])
 def test_without_any_one_event_the_result_is_wrong(emulated, monkeypatch, name, meetings):
-    assert all(is_right_in_the_worst_order(name, late) for late in (0, 3))
+    assert all(is_right_in_the_worst_order(name, first) for first in (0, 3))
     wait_for, count = ipc._Segments.wait_for, 0
 
     def all_but_one(segments, peers):
         nonlocal count
         count += 1
         wait_for(segments, () if (count - 1) % meetings == dropped else peers)
-        world().Barrier()  # A rank that lags would wait for the peers' next events too.
+        everyones(None)  # A rank that lags would wait for the peers' next events too.
 
     monkeypatch.setattr(ipc._Segments, "wait_for", all_but_one)
     for dropped in range(meetings):
-        assert not all(is_right_in_the_worst_order(name, late) for late in range(4)), dropped
+        assert not all(is_right_in_the_worst_order(name, first) for first in range(4)), dropped
     assert count % meetings == 0
 
 

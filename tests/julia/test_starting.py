@@ -151,12 +151,13 @@ mb.print(mb.julia.call("churn"))"""
     assert output_of(2, "-c", code, env={"JULIA_NUM_THREADS": "2"}, **SLOW) == "2\n"
 
 
-@pytest.mark.parametrize("waits", ["time.sleep(60)", "mb.julia.call('sleep', 3)"])
+@pytest.mark.parametrize("waits", ["pass", "mb.julia.call('sleep', 3)"])
 def test_ctrl_c_ends_a_job_with_threads(julia, waits):
     code = f"""import signal, time, mpibridge as mb
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 print(mb.julia.call("sleep", 0), flush=True)
-{waits}"""
+{waits}
+time.sleep(600)  # In case the signal comes late."""
     env = _settings.without_launch() | {"JULIA_NUM_THREADS": "2"}
     with subprocess.Popen([sys.executable, "-c", code], env=env, stdout=subprocess.PIPE) as job:
         assert job.stdout.readline() == b"None\n"

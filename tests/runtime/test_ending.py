@@ -73,6 +73,7 @@ def test_a_sound_job_is_left_alone(leave, others):
 
 
 def test_a_status_that_all_ranks_share_is_passed_on():
-    job = run(3, "-c", script("pass", "sys.exit(4)"))
+    # However far apart the ranks finish.
+    job = run(3, "-c", script("pass", "mb._runtime._ending.GRACE = 600; sys.exit(4)"))
     assert job.returncode == 4
     assert "mpibridge" not in job.stderr

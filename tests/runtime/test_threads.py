@@ -15,20 +15,18 @@ sys.setswitchinterval(1e-5)  # Threads then overlap even on a machine that has n
 comms = [mb.slab(1).comm{dup} for _ in range(4)]
 wholes = [np.random.default_rng(i).random((64, 96)) for i in range(4)]
 arrays = [mb.scatter(a, mb.slab(a.shape, comm=comm)) for a, comm in zip(wholes, comms)]
-plan, outcomes, start = mb.fft.Plan(arrays[0].layout), set(), threading.Barrier(4)
+plan, outcomes, start = mb.fft.Plan(arrays[0].layout), [], threading.Barrier(4)
 def work(a, u):
     start.wait()
-    try:
-        for _ in range(200):
-            uh = {call}(u)
-            outcomes.add("right" if np.allclose(uh.local, np.fft.rfftn(a)[uh.layout.slices]) else "WRONG")
-    except RuntimeError as error:
-        outcomes.add("error" if "two threads" in str(error) else repr(error))
+    for _ in range(200):
+        uh = {call}(u)
+        outcomes.append(np.allclose(uh.local, np.fft.rfftn(a)[uh.layout.slices]))
 threads = [threading.Thread(target=work, args=pair) for pair in zip(wholes, arrays)]
 for thread in threads: thread.start()
 for thread in threads: thread.join()
-print(*sorted(outcomes), end="\\n", flush=True)
-"""  # noqa: E501
+assert outcomes == [True] * 4 * 200
+mb.print("right")
+"""
 
 
 @pytest.mark.sweep
@@ -37,18 +35,39 @@ def test_threads_of_one_rank_take_turns(call):
     assert output_of(1, "-c", TRANSFORMS.format(dup="", call=call)).split() == ["right"]
 
 
+RACE = """
+import threading, mpibridge as mb
+u = mb.ones(mb.slab((6, 6)))
+comm, plan, refused = u.layout.comm.Dup(), mb.fft.Plan(u.layout), threading.Event()
+def work():
+    try:
+        {call}(u)
+    except RuntimeError as error:
+        print(error, flush=True)
+        refused.set()
+threads = [threading.Thread(target=work) for _ in range(1 + (comm.rank == 0))]
+if comm.rank == 0:  # One thread waits in the call for the other ranks, until the second is refused.
+    for thread in threads: thread.start()
+    refused.wait()
+    comm.Barrier()
+else:
+    comm.Barrier()
+    threads[0].start()
+for thread in threads: thread.join()
+"""
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("call", ["mb.fft.rfftn", "plan.forward"])
 def test_threads_that_race_on_several_ranks_get_an_error(ranks, call):
-    job = run(ranks, "-c", TRANSFORMS.format(dup="", call=call))
-    assert "error" in job.stdout
-    assert "WRONG" not in job.stdout
+    job = run(ranks, "-c", RACE.format(call=call))
+    assert job.stdout.count("two threads") >= 2  # Neither gets a result.
 
 
 def test_threads_with_a_communicator_each_work_side_by_side():
     code = TRANSFORMS.format(dup=".Dup()", call="mb.fft.rfftn").replace("200", "20")
-    assert set(output_of(2, "-c", code).split()) <= {"right", "rightright"}
+    assert output_of(2, "-c", code).split() == ["right"]
 
 
 @pytest.mark.ranks(1, 2, 3)
@@ -85,7 +104,7 @@ plan.forward(u)
 @pytest.mark.sweep
 @pytest.mark.parametrize(("ranks", "said"), [(1, "right"), (2, "forked"), (3, "forked")])
 def test_a_forked_child_runs_a_plan_with_workers(ranks, said):
-    assert output_of(ranks, "-c", FORK, timeout=60).split() == [said] * ranks
+    assert output_of(ranks, "-c", FORK).split() == [said] * ranks
 
 
 WINDOW = """
@@ -113,7 +132,7 @@ with u.window():
     ],
 )
 def test_a_rank_that_leaves_a_window_ends_the_job(ranks, leave, others):
-    assert run(ranks, "-c", WINDOW.format(leave=leave, others=others), timeout=30).returncode
+    assert run(ranks, "-c", WINDOW.format(leave=leave, others=others)).returncode
 
 
 @pytest.mark.ranks(2, 3)

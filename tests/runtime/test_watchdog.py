@@ -1,9 +1,19 @@
-import pytest
-from support import output_of, run
+import threading
+import time
+import types
+import weakref
 
-SCRIPT = """import time, numpy as np, mpibridge as mb
+import numpy as np
+import pytest
+from support import STOPPED_CLOCK, run
+
+import mpibridge as mb
+from mpibridge._runtime import _watchdog
+
+SCRIPT = """import numpy as np, mpibridge as mb
 u = mb.ones(mb.slab((4, 4))); plan = mb.fft.Plan(u.layout)
 if u.layout.comm.rank == 0:
+    start_clock()
     {}
 time.sleep(600)
 """
@@ -23,32 +33,37 @@ time.sleep(600)
 )
 def test_a_long_wait_names_the_call_and_the_line(tmp_path, line, name):
     script = tmp_path / "stuck.py"
-    script.write_text(SCRIPT.format(line))
-    job = run(2, script, env={"MPIBRIDGE_TIMEOUT": "1.5"})
+    script.write_text(STOPPED_CLOCK + SCRIPT.format(line))
+    job = run(2, script, env={"MPIBRIDGE_TIMEOUT": "0.5"})
     assert job.returncode != 0
-    assert f"in {name}, called from {script}, line 4:\n    {line}" in job.stderr
+    assert f"in {name}, called from {script}, line 8:\n    {line}" in job.stderr
 
 
-@pytest.mark.sweep
-def test_time_spent_elsewhere_or_in_many_calls_does_not_count():
-    code = """import time, mpibridge as mb
-u = mb.ones(mb.slab(4))
-time.sleep(1.5)
-for _ in range(20):
-    time.sleep(0.1 * u.layout.comm.rank)
-    u.sum()
-mb.print("done")"""
-    assert output_of(2, "-c", code, env={"MPIBRIDGE_TIMEOUT": "1"}) == "done\n"
+@pytest.mark.ranks(1)
+def test_only_the_time_in_one_call_counts_and_no_array_is_kept(monkeypatch):
+    """The test takes the place of the watchdog's thread, with a clock of its own."""
+    now, since, reasons, arrays, calls = 0, {}, [], [], threading.Semaphore(0)
+    monkeypatch.setattr(_watchdog, "time", types.SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(_watchdog, "abort", reasons.append)
+    waits = [9, 9, 9, 10]
 
+    def receive():
+        for _ in waits:
+            arrays.append(weakref.ref(array := np.empty(1)))
+            calls.release()
+            mb.mpi.Recv(array, 0)
 
-@pytest.mark.sweep
-def test_it_keeps_no_array_alive():
-    code = """import time, weakref, numpy as np, mpibridge as mb
-a = np.zeros(1)
-alive = weakref.ref(a)
-if mb.slab(1).comm.rank:
-    time.sleep(1.5)
-mb.mpi.Bcast(a, 1)
-del a
-mb.print(alive())"""
-    assert output_of(2, "-c", code, env={"MPIBRIDGE_TIMEOUT": "4"}) == "None\n"
+    mb.mpi.wrap()  # MPI starts in the main thread.
+    (receiver := threading.Thread(target=receive)).start()
+    for seconds in waits:
+        calls.acquire()
+        assert not reasons
+        for passed in (100, seconds):  # First the time since the last call, then that in this one.
+            now += passed
+            while receiver.ident not in (found := _watchdog._look(since, 10)):
+                time.sleep(0.001)
+            since = found
+        mb.mpi.Send(np.ones(1), 0)
+    receiver.join()
+    assert len(reasons) == 1
+    assert [array() for array in arrays] == [None] * len(waits)
