@@ -34,9 +34,9 @@ def opened(path: str, name: str | None) -> Iterator[Source]:
             return
         check_links(item.file)  # netCDF4 follows every link of a file that it opens.
         path, name = item.file.filename, _netcdf4_marks.variable_name(item.name)
-        is_complex = item.dtype.kind == "c"
+        stored = _netcdf.Stored(item.shape, item.dtype)
     # Where both libraries use one HDF5, it cannot have a file open for both.
-    with _netcdf.opened(path, name, is_complex) as variable:
+    with _netcdf.opened(path, name, stored) as variable:
         yield variable
 
 

@@ -67,6 +67,11 @@ def add(path: str, original: str, name: str, array: DistArray) -> dict[str, int]
                 del file[target]
             dataset = make_room(file, target, array.shape, array.dtype)
         if _netcdf4_marks.is_in_netcdf(dataset):
+            if _netcdf4_marks.crashes_netcdf(array.dtype):
+                raise TypeError(
+                    f"{original} is a NetCDF file, which cannot hold {array.dtype}. "
+                    "Convert the array to single or double precision with .astype."
+                )
             _netcdf4_marks.mark_exact(dataset)
         return {name: dataset.id.get_offset()}
 

@@ -7,13 +7,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .. import _boxes
 from .._array import DistArray
-from .._boxes import Box
+from .._boxes import Box, Shape
 from . import _netcdf3
 from ._region import Ranges, Values, take_by_boxes
 from ._source import Source, not_found
@@ -22,12 +22,21 @@ from ._versions import ATTEMPTS, Seen
 if TYPE_CHECKING:
     from netCDF4 import Dataset, Variable
 
+    _Masked = np.ma.MaskedArray[Shape, np.dtype[np.generic]]
+
 _LOCK = threading.RLock()
 """NetCDF's C library is not safe for threads."""
 
 
 class MaskedIntegers(ValueError):
     """A variable of integers has missing values, for which its dtype has no NaN."""
+
+
+class Stored(NamedTuple):
+    """The HDF5 dataset of a NetCDF-4 variable. It may be shorter than the variable's dimensions."""
+
+    shape: Shape
+    dtype: np.dtype[np.generic]
 
 
 def _netcdf4(path: str) -> ModuleType:
@@ -41,20 +50,23 @@ def _netcdf4(path: str) -> ModuleType:
 
 
 @contextlib.contextmanager
-def opened(path: str, name: str | None, is_complex: bool = False) -> Iterator[NetcdfSource]:
-    """The variable `name` of the file, or the only variable."""
+def opened(path: str, name: str | None, stored: Stored | None = None) -> Iterator[NetcdfSource]:
+    """The variable `name` of the file, or the only variable. NetCDF-3 has no `stored`."""
+    is_complex = stored is not None and stored.dtype.kind == "c"
     # netCDF4 takes no descriptor, so a second one tells which version of the file it has opened.
     for _ in range(ATTEMPTS):
         with open(path, "rb") as held, contextlib.ExitStack() as stack:
             seen = Seen.open(path, held.fileno())
+            # First, since netCDF4 believes whatever counts a damaged header has.
+            starts = _netcdf3.starts(held)
             with _LOCK:
                 file = _netcdf4(path).Dataset(os.path.realpath(path), auto_complex=is_complex)
                 stack.callback(_close, file)
                 if not seen.is_current():
                     continue
-                if file.data_model.startswith("NETCDF3"):
-                    _netcdf3.check_whole(held, file)
-                source = NetcdfSource(_variable(file, path, name), seen)
+                if starts:
+                    _netcdf3.check_whole(held, file, starts)
+                source = NetcdfSource(_variable(file, path, name), seen, stored)
             yield source
             return
     raise OSError(f"{path} changed each of the {ATTEMPTS} times that it was opened.")
@@ -79,14 +91,15 @@ def _variable(file: Dataset, path: str, name: str | None) -> Variable[np.generic
 class NetcdfSource(Source):
     """A variable as netCDF4 gives it, with NaN where netCDF4 masks."""
 
-    def __init__(self, variable: Variable[np.generic], seen: Seen) -> None:
+    def __init__(self, variable: Variable[np.generic], seen: Seen, stored: Stored | None) -> None:
         self._variable, self.seen = variable, [seen]
+        self._written = _boxes.whole(stored.shape if stored else variable.shape)
         self._subject = f"{variable.name!r} in {seen.path}"
-        stored = np.dtype(variable.dtype)
-        self._is_text = stored.kind == "U" or (stored == "S1" and "_Encoding" in variable.ncattrs())
+        dtype = np.dtype(variable.dtype)
+        self._is_text = dtype.kind == "U" or (dtype == "S1" and "_Encoding" in variable.ncattrs())
         if self._is_text:
             return
-        if stored.kind == "S":
+        if dtype.kind == "S":
             variable.set_auto_mask(False)  # Else the NULs that pad its strings count as missing.
         # Packed integers are unpacked, and an empty slice shows into what.
         sample = variable[(slice(0, 0),) * variable.ndim]
@@ -99,10 +112,22 @@ class NetcdfSource(Source):
     def take(self, ranges: Ranges) -> Values:
         return take_by_boxes(self._read, ranges, self.shape, self.dtype.itemsize)
 
-    def _read(self, box: Box) -> Values:
+    def _masked(self, box: Box) -> _Masked:
+        """NetCDF's library scrambles a box that is only partly written, so we read it in two."""
+        inside = _boxes.intersect(box, self._written) if box else box
+        if inside == box:
+            with _LOCK:
+                return np.ma.asanyarray(self._variable[_boxes.slices(box)])
         with _LOCK:
-            stored = self._variable[_boxes.slices(box)]
-        values = np.ma.asanyarray(stored)
+            corner = np.ma.asanyarray(self._variable[tuple(slice(b - 1, b) for _, b in box)])
+        values: _Masked = np.ma.empty(_boxes.extent(box), corner.dtype)
+        values[...] = corner
+        if inside:
+            values[_boxes.slices(_boxes.relative(inside, box))] = self._masked(inside)
+        return values
+
+    def _read(self, box: Box) -> Values:
+        values = self._masked(box)
         if values.dtype.kind in "iu" and self.dtype.kind == "f":
             if (values > 2**53).any() or (values < -(2**53)).any():
                 raise ValueError(
@@ -116,7 +141,7 @@ class NetcdfSource(Source):
             )
         if self.dtype.kind not in "fc":
             return np.asarray(values, self.dtype)
-        return np.asarray(values.astype(self.dtype, copy=False).filled(np.nan))
+        return np.asarray(np.ma.filled(values.astype(self.dtype, copy=False), np.nan))
 
     def value(self, distributed: Callable[[Source], DistArray]) -> object:
         if not self._is_text:

@@ -15,9 +15,11 @@ MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
 _TYPE_BYTES = dict(enumerate([1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8], start=1))
 """The size of a value, by the number that the header has for its type."""
+_MOST_ITEMS = 1_000_000
+"""Of dimensions, of variables, or of one variable's attributes."""
 
 
-def check_whole(file: io.BufferedReader, dataset: Dataset) -> None:
+def check_whole(file: io.BufferedReader, dataset: Dataset, starts: list[int]) -> None:
     """Raise unless `file`, which netCDF4 has opened as `dataset`, holds all its variables."""
     variables = list(dataset.variables.values())
     unlimited = {name for name, dimension in dataset.dimensions.items() if dimension.isunlimited()}
@@ -29,7 +31,7 @@ def check_whole(file: io.BufferedReader, dataset: Dataset) -> None:
     }
     record = sum(map(_padded, rows.values())) if len(rows) > 1 else sum(rows.values())
     needed = 0
-    for v, start in zip(variables, _starts(file), strict=True):
+    for v, start in zip(variables, starts, strict=True):
         if v.name not in rows:
             needed = max(needed, start + math.prod(v.shape) * np.dtype(v.dtype).itemsize)
         elif v.shape[0]:
@@ -42,39 +44,50 @@ def _padded(size: int) -> int:
     return size + -size % 4
 
 
-def _starts(file: io.BufferedReader) -> list[int]:
-    """The byte at which each variable starts, which is in the header but not in netCDF4."""
-    file.seek(3)
-    version = file.read(1)[0]
+def starts(file: io.BufferedReader) -> list[int]:
+    """The byte at which each variable starts, which is in the header but not in netCDF4.
+
+    A file of another format gives none.
+    """
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    if (magic := file.read(4)) not in MAGICS:
+        return []
+    version = magic[-1]
+    damaged = ValueError(f"{file.name} is cut off or damaged within its header.")
 
     def number(width: int = 8 if version == 5 else 4) -> int:
         if len(digits := file.read(width)) < width:
-            raise ValueError(f"{file.name} is cut off within its header.")
+            raise damaged
         return int.from_bytes(digits, "big")
 
     def skip_list(itemsize: int) -> None:
-        file.seek(_padded(number() * itemsize), io.SEEK_CUR)
+        if not itemsize or (length := _padded(number() * itemsize)) > size:
+            raise damaged
+        file.seek(length, io.SEEK_CUR)
 
     def named_items() -> range:
         number(4)  # The tag of the list.
-        return range(number())
+        if (count := number()) > _MOST_ITEMS:
+            raise damaged
+        return range(count)
 
     def skip_attributes() -> None:
         for _ in named_items():
             skip_list(1)
-            skip_list(_TYPE_BYTES[number(4)])
+            skip_list(_TYPE_BYTES.get(number(4), 0))
 
     number()  # The count of records.
     for _ in named_items():  # Dimensions: a name and a length.
         skip_list(1)
         number()
     skip_attributes()
-    starts = []
+    found = []
     for _ in named_items():  # Variables: a name, dimensions, attributes, a type, a size, a start.
         skip_list(1)
         skip_list(8 if version == 5 else 4)
         skip_attributes()
         number(4)
         number()
-        starts.append(number(4 if version == 1 else 8))
-    return starts
+        found.append(number(4 if version == 1 else 8))
+    return found

@@ -7,6 +7,8 @@ import posixpath
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 if TYPE_CHECKING:
     from h5py import Dataset, File
 
@@ -68,8 +70,15 @@ def follows_netcdf(dataset: Dataset, path: str) -> bool:
     return "CF-" in conventions or path.lower().endswith((".nc", ".nc4")) or is_in_netcdf(dataset)
 
 
+def crashes_netcdf(dtype: np.dtype[np.generic]) -> bool:
+    """NetCDF has only single and double precision, and its library dies of other floats."""
+    return dtype.kind in "fc" and np.finfo(dtype.name).bits not in (32, 64)
+
+
 def needs_decoding(dataset: Dataset) -> bool:
     """Whether the dataset means what netCDF4 says, and not what h5py does."""
+    if crashes_netcdf(dataset.dtype):
+        return False
     if not ENCODING.isdisjoint(dataset.attrs):
         return follows_netcdf(dataset, dataset.file.filename)
     has_dimensions = not dataset.ndim or dataset.is_scale or "DIMENSION_LIST" in dataset.attrs

@@ -128,6 +128,27 @@ def test_netcdf3_that_is_cut_off(folder, model, dimensions):
         mb.load(path, name="v0")
 
 
+def test_a_damaged_netcdf3_header(folder):
+    path = write(folder / "u.nc", varied, CLASSIC[0])
+    whole = path.read_bytes()
+    for content in (whole[:60], whole[:12] + b"\x0f\xff\xff\xff" + whole[16:]):
+        by_rank_0(lambda content=content: path.write_bytes(content))
+        with refused(ValueError, "within its header"), capped():
+            mb.load(path, name="u")
+
+
+def test_a_variable_that_is_short_along_a_later_axis(folder):
+    def build(file):
+        file.createDimension("s", None)
+        file.createVariable("full", "f8", ("s", "t"))[:5, :3] = A
+        file.createVariable("short", "f8", ("s", "t"))[:3, :2] = A[:3, :2]
+
+    path, expected = write(folder / "u.nc", build), np.full(A.shape, NAN)
+    expected[:3, :2] = A[:3, :2]
+    for axis in (0, 1):
+        same(mb.load(path, mb.slab(A.shape, axis), name="short"), expected, 0)
+
+
 def test_the_error_names_the_extra(folder, monkeypatch):
     paths = [write(folder / model, varied, model) for model in ("NETCDF4", CLASSIC[0])]
     monkeypatch.setitem(sys.modules, "netCDF4", None)
@@ -166,6 +187,8 @@ def test_a_save_keeps_the_dimensions_whole(folder):
     for name, cause in [("t", "dimension with no variable"), ("x", "cannot become")]:
         with refused(ValueError, cause), capped():
             mb.save(path, spread(np.ones(4)), name=name)
+    with refused(TypeError, "cannot hold float16"), capped():
+        mb.save(path, spread(np.ones(3, "f2")), name="x")
     assert path.read_bytes() == before
     mb.save(path, spread(np.arange(3)), name="x")
     same(library("xarray").load_dataset(path).x.values, np.arange(3))
