@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]
 """A half-open range ``(start, stop)`` for each axis."""
+Boxes = tuple[Box, ...]
+"""A box for each rank."""
 
 
 def even_edges(length: int, parts: int) -> Shape:
@@ -36,6 +38,10 @@ def whole(shape: Shape) -> Box:
 
 def extent(box: Box) -> Shape:
     return tuple(stop - start for start, stop in box)
+
+
+def volume(box: Box) -> int:
+    return math.prod(extent(box))
 
 
 def slices(box: Box) -> tuple[slice, ...]:
@@ -174,6 +180,14 @@ class Partition:
                 box[axis] = edges[i : i + 2]  # type: ignore[assignment]
         return tuple(box)
 
+    @cached_property
+    def boxes(self) -> Boxes:
+        return tuple(map(self.box, range(self.ranks)))
+
+    def ranks_of_copy(self, rank: int) -> list[int]:
+        """The ranks that hold the array once between them, with `rank` among them."""
+        return self.line(rank, [dim for dim, axis in enumerate(self.axes) if axis is not None])
+
     def line(self, rank: int, dims: Collection[int]) -> list[int]:
         """The ranks, in order, that differ from `rank` only along the grid dimensions `dims`."""
         ranks = [0]
@@ -183,10 +197,7 @@ class Partition:
         return ranks
 
     def same_boxes(self, other: Partition) -> bool:
-        return self == other or (
-            (self.shape, self.ranks) == (other.shape, other.ranks)
-            and all(self.box(rank) == other.box(rank) for rank in range(self.ranks))
-        )
+        return self == other or (self.shape == other.shape and self.boxes == other.boxes)
 
     def is_like(self, other: Partition) -> bool:
         """The same boxes, with the split axes of one among those of the other."""
@@ -225,24 +236,3 @@ class Partition:
             return self.renumber(shape, {axis: axis for axis in kept})
         shape = tuple(self.shape[axis] for axis in kept)
         return self.renumber(shape, {axis: i for i, axis in enumerate(kept)})
-
-
-@dataclass(frozen=True, repr=False)
-class Listed(Partition):
-    """Any box for each rank, as the target of a move. They may overlap, and leave gaps."""
-
-    boxes: tuple[Box, ...]
-
-    __hash__ = Partition.__hash__
-
-    @classmethod
-    def of(cls, shape: Shape, boxes: Iterable[Box]) -> Listed:
-        listed = tuple(boxes)
-        return cls(shape, (len(listed),), (None,), ((),), listed)
-
-    @cached_property
-    def largest(self) -> Shape:
-        return max(map(extent, self.boxes), key=math.prod)
-
-    def box(self, rank: int) -> Box:
-        return self.boxes[rank]

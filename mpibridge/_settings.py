@@ -35,6 +35,11 @@ def choice(name: str, argument: str, given: object = None) -> str:
     return given
 
 
+def transport() -> str:
+    """``MPIBRIDGE_TRANSPORT``. A group's ranks compare it in every agreement."""
+    return choice("TRANSPORT", "transport")
+
+
 def timeout() -> float:
     """The seconds that a rank may wait in one call; 0 for no limit."""
     text = os.environ.get(PREFIX + "TIMEOUT") or "0"

@@ -13,15 +13,17 @@ from support import (
 )
 
 import mpibridge as mb
-from mpibridge import _exchange
+from mpibridge import _transport
 from mpibridge._boxes import Partition
+from mpibridge._geometry import moves
+from mpibridge._transport import messages
 
 
 @every_backend
 @every_count
 @pytest.mark.parametrize("limit", [2**30, 13], ids=["whole", "in-parts"])
 def test_moves_keep_every_value(monkeypatch, limit):
-    monkeypatch.setattr(_exchange, "MESSAGE_BYTES", limit)
+    monkeypatch.setattr(messages, "MESSAGE_BYTES", limit)
     rng = np.random.default_rng(limit)
     for _ in range(12):
         shape = draw_shape(rng)
@@ -87,9 +89,9 @@ def test_more_than_2_to_the_31_elements():
 
 def test_a_move_among_thousands_of_ranks_is_planned_alone_and_once():
     rows, columns = (Partition.even((8192,) * 3, (64, 64), axes) for axes in [(0, 1), (0, 2)])
-    move = _exchange.plan(rows, columns, 70)
+    move = moves.from_blocks(rows, columns, 70)
     assert sorted(peer for peer, _ in move.sends) == [r for r in range(64, 128) if r != 70]
-    assert _exchange.plan(rows, columns, 70) is move
+    assert moves.from_blocks(rows, columns, 70) is move
 
 
 @every_backend
@@ -114,3 +116,24 @@ def test_bad_arguments():
     ]:
         with refused(kind, match):
             call()
+
+
+@every_backend
+@pytest.mark.ranks(1, 3)
+@pytest.mark.parametrize("transport", ["mpi", "shared"])
+def test_several_arrays_move_together_and_may_change_after_the_start(
+    monkeypatch, new_world, transport
+):
+    monkeypatch.setenv("MPIBRIDGE_TRANSPORT", transport)
+    new_world()
+    arrays, tasks = [sample((7, 5), "i1"), sample((4, 3, 6), "c16")], []
+    for a in arrays:
+        u, v = spread(a), mb.empty(mb.slab(a.shape, 1), a.dtype)
+        move = moves.from_blocks(u.layout._partition, v.layout._partition, world().rank)
+        tasks.append(_transport.Task(move, u.local, v.local))
+    mover = _transport.Mover(u.layout._group, tasks, snapshot=True).start()
+    for task in tasks:
+        task.source[...] = 0
+    mover.finish()
+    for a, task in zip(arrays, tasks, strict=True):
+        same(task.target, a[mb.slab(a.shape, 1).slices])

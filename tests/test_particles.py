@@ -6,7 +6,7 @@ from scipy import ndimage
 from support import draw_layout, every_backend, host, refused, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge import _items
+from mpibridge._transport import items
 from mpibridge.particles import _swarm
 
 pytestmark = every_backend
@@ -131,7 +131,7 @@ def test_migrate(monkeypatch):
                 same(before, a)
                 assert u.local.shape[-1] == (owners == world().rank).sum()
     (positions,) = mb.particles.migrate(layout, dealt(rng, 9 * sample((1, 20))))
-    monkeypatch.delattr(_items.Delivery, "send")  # No particle has to travel now.
+    monkeypatch.delattr(items.Delivery, "send")  # No particle has to travel now.
     assert np.isclose(host(mb.particles.deposit(layout, positions).sum()), 20)
 
 

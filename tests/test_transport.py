@@ -22,8 +22,7 @@ from support import (
 )
 
 import mpibridge as mb
-from mpibridge import _exchange
-from mpibridge._transport import redistribution, shared, shared_memory
+from mpibridge._transport import messages, mover, shared, shared_memory
 
 on_the_cpu = pytest.mark.backends("cpu")
 SHAPE = (48, 45, 50)
@@ -33,14 +32,14 @@ SHAPE = (48, 45, 50)
 @pytest.fixture
 def sent(monkeypatch):
     """The bytes that this rank has sent to each peer."""
-    counts, start = collections.Counter(), _exchange.Transfer.start
+    counts, start = collections.Counter(), messages.Transfer.start
 
     def counting(transfer):
         for peer, data, _ in transfer._outgoing:
             counts[peer] += data.nbytes
         return start(transfer)
 
-    monkeypatch.setattr(_exchange.Transfer, "start", counting)
+    monkeypatch.setattr(messages.Transfer, "start", counting)
     return counts
 
 
@@ -73,7 +72,7 @@ def test_drawn_moves_and_transforms_through_shared_memory(
     backend, monkeypatch, new_world, sent, node_size
 ):
     treat_as_large(monkeypatch)
-    monkeypatch.setattr(redistribution, "SLICE_BYTES", 200)
+    monkeypatch.setattr(mover, "MOST_ROOM", {"cpu": 400, "gpu": 400})
     monkeypatch.setenv("MPIBRIDGE_TRANSPORT", "shared")
     new_world(node_size)
     rng = np.random.default_rng(node_size)
@@ -157,9 +156,9 @@ def test_pages_that_cannot_be_had_raise_instead_of_killing(tmp_path):
 @pytest.mark.ranks(2)
 def test_ranks_must_ask_for_the_same_transport(monkeypatch):
     u = mb.zeros(mb.slab(SHAPE))
-    monkeypatch.setenv("MPIBRIDGE_TRANSPORT", ["mpi", "shared"][world().rank])
-    for call in (mb.fft.rfftn, lambda u: u.redistribute(mb.slab(SHAPE, 1))):
-        with refused(ValueError, "MPIBRIDGE_TRANSPORT"):
+    for call in (mb.fft.rfftn, lambda u: u.redistribute(u.layout)):
+        with refused(ValueError, "MPIBRIDGE_TRANSPORT"), monkeypatch.context() as patch:
+            patch.setenv("MPIBRIDGE_TRANSPORT", ["mpi", "shared"][world().rank])
             call(u)
     assert everyones(1) == [1, 1]
 

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _device, _exchange
+from .. import _boxes, _device, _runtime, _transport
 from .._boxes import Partition, Shape
 from .._device import Array
+from .._geometry import moves
+from .._transport import Mover, Task
 from ._base import Base
 
 SMALL_BYTES = 2**16
@@ -41,14 +43,25 @@ def across(u: Base, axes: Shape, partial: Array, function: Callable[[Array], Arr
     # An allgather takes all ranks, and needs partial results of one size. Those of ranks in
     # different lines of the grid may differ.
     if len(line) == group.size and row.nbytes * len(line) <= SMALL_BYTES:
-        rows = function(_exchange.allgather(row[0], group))
+        rows = function(_transport.allgather(row[0], group))
         return rows[group.rank if len(rows) > 1 else 0].reshape(partial.shape)
     grid, width = (len(line),), row.shape[1]
     by_rank, by_column = (Partition.even((len(line), width), grid, [axis]) for axis in (0, 1))
-    rows = function(_exchange.moved(row, by_rank, by_column, group, line))
+    rows = function(_moved_within(line, row, by_rank, by_column, group))
     if len(rows) == 1:
         by_rank, by_column = (Partition.even((1, width), grid, [axis]) for axis in (None, 1))
-    return _exchange.moved(rows, by_column, by_rank, group, line).reshape(partial.shape)
+    return _moved_within(line, rows, by_column, by_rank, group).reshape(partial.shape)
+
+
+def _moved_within(
+    line: list[int], block: Array, old: Partition, new: Partition, group: _runtime.Group
+) -> Array:
+    """As `_transport.moved`, for partitions over only one line of the grid."""
+    place = line.index(group.rank)
+    move = moves.from_blocks(old, new, place)
+    result = _device.xp_of(block).empty(_boxes.extent(new.box(place)), block.dtype)
+    Mover(group, [Task(move if len(line) == group.size else move.among(line), block, result)]).run()
+    return result
 
 
 def _holders(u: Base, axes: Shape) -> list[int]:
@@ -159,12 +172,12 @@ def scan(u: Base, name: str, axis: int, dtype: np.dtype[Any]) -> Array:
     place = chain.index(group.rank) if group.rank in chain and result.size else None
     if place:
         carry = xp.empty(shape, dtype)
-        _exchange.Transfer(group, [], [(chain[place - 1], carry)]).start().finish()
+        _transport.Transfer(group, [], [(chain[place - 1], carry)]).start().finish()
         result[first] *= carry
     _device.scan(name, result, axis)
     if place is not None and place + 1 < len(chain):
         carry = xp.ascontiguousarray(result[last])
-        _exchange.Transfer(group, [(chain[place + 1], carry)], []).start().finish()
+        _transport.Transfer(group, [(chain[place + 1], carry)], []).start().finish()
     return result
 
 
@@ -184,6 +197,6 @@ def flatten(u: Base) -> Base:
     else:
         slabs = Partition.even(u.shape, (group.size,), (0,))
         return flatten(
-            u._wrap(_exchange.moved(block, partition, slabs, group), u._layout._with(slabs))
+            u._wrap(_transport.moved(block, partition, slabs, group), u._layout._with(slabs))
         )
     return u._wrap(block.reshape(-1), u._layout._with(flat))

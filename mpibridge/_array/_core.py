@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 
-from .. import _boxes, _device, _exchange, _transport
+from .. import _boxes, _device, _transport
 from .._boxes import Partition
 from .._device import Array
 from .._layout import Layout, check_layout, check_rank
@@ -170,7 +170,6 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
         group = self._layout._group
         with self._agreeing("redistribute") as notes:
             notes["layout"] = check_layout(layout)
-            notes["MPIBRIDGE_TRANSPORT"] = transport = _transport.setting()
             if layout._group is not group:
                 raise ValueError("the new layout lies on another communicator than the array.")
             if layout.shape != self.shape:
@@ -183,7 +182,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
                 if self.xp.may_share_memory(source, out._local):
                     source = _device.copy(source)
         partitions = self._layout._partition, layout._partition
-        _transport.redistribute(group, transport, *partitions, source, out._local)
+        _transport.move_into(out._local, source, *partitions, group)
         return out
 
     @collective
@@ -210,7 +209,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
             notes["root"] = root
             whole = np.empty(_boxes.extent(target.box(group.rank)), self.dtype)
             block = _device.put(self._local, "cpu")
-        _exchange.run(_exchange.plan(source, target, group.rank), group, block, whole)
+        _transport.move_into(whole, block, source, target, group)
         return whole if root in (None, group.rank) else None
 
     @on_its_gpu

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from .. import _device, _exchange, _runtime
+from .. import _device, _runtime, _transport
 from .._boxes import Partition
 from .._device import Array
 from .._layout import Layout, check_layout, check_rank
@@ -51,7 +51,6 @@ def _allocate(
         dtype, device = check_dtype(dtype), _device.resolve(device)
         margin = Halo.checked(halo, periodic, len(layout.shape))
         notes.update(layout=layout, dtype=dtype, device=device, halo=margin[:2])
-        notes["MPIBRIDGE_TRANSPORT"] = margin.was_requested and margin.transport
         return filled(name, layout, dtype, device, margin)
 
 
@@ -198,7 +197,7 @@ def scatter(
     dtype = group.allgather(None if whole is None else whole.dtype)[root]
     source = on_one_rank(layout.shape, root, group.size)
     whole = np.empty((0, *layout.shape[1:]), dtype) if whole is None else whole
-    block = _exchange.moved(whole, source, layout._partition, group)
+    block = _transport.moved(whole, source, layout._partition, group)
     return DistArray._wrap(_device.put(block, device), layout)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import _device, _transport
+from .. import _device
 from . import _copies
 from ._base import Base, check_together
 
@@ -96,7 +96,6 @@ def dispatch(
             given = _signature(entry.function).bind(*args, **options)
             given.apply_defaults()
             notes.update({key: described(x, key != "out") for key, x in given.arguments.items()})
-            notes["MPIBRIDGE_TRANSPORT"] = _transport.setting()
         for array in arrays:
             if array is not given.arguments.get("out"):
                 _copies.note_read(array._local)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _transport
 from .._boxes import Shape
 from .._device import Array
 from .._layout import integers
@@ -18,8 +17,6 @@ class Halo(NamedTuple):
     periodic: tuple[bool, ...]
     was_requested: bool
     """False for the default ``halo=0``, whose exchange is refused. True for ``halo=(0, 0)``."""
-    transport: str
-    """``MPIBRIDGE_TRANSPORT`` when the array was made, so that no exchange has to compare it."""
 
     @classmethod
     def checked(cls, halo: int | Sequence[int], periodic: int | Sequence[int], ndim: int) -> Halo:
@@ -32,12 +29,7 @@ class Halo(NamedTuple):
         if flags.shape not in ((), (ndim,)):
             raise ValueError(f"periodic is {periodic}. Give one value or {ndim}.")
         was_requested = bool(any(widths) or np.iterable(halo))
-        return cls(
-            widths,
-            tuple(map(bool, np.broadcast_to(flags, ndim))),
-            was_requested,
-            _transport.setting(),
-        )
+        return cls(widths, tuple(map(bool, np.broadcast_to(flags, ndim))), was_requested)
 
     def around(self, shape: Shape) -> Shape:
         """The shape of a block with this halo."""

@@ -4,105 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-import math
 from collections.abc import Iterator
 
-import numpy as np
-
-from .. import _boxes, _device, _exchange, _transport
-from .._boxes import Box, Partition, Shape
+from .. import _boxes
+from .._boxes import Shape
 from .._device import Array
+from .._geometry import halos
+from .._geometry.moves import Move
+from .._transport import Mover, Task
 from . import _copies
 from ._base import Base, collective
 from ._halo import Halo
-
-Range = tuple[int, int]
-Index = tuple[slice, ...]
-
-
-def _sources(
-    edges: Shape, part: int, width: int, periodic: bool
-) -> Iterator[tuple[int, Range, Range]]:
-    """Along one axis, the ranges that fill the padded block of `part`.
-
-    Each comes as the part that owns it, its range in that part's padded block, and its range in
-    ours.
-    """
-    n, low, high = edges[-1], edges[part] - width, edges[part + 1] + width
-    at, high = (low, high) if periodic and n else (max(low, 0), min(high, n))
-    while at < high:
-        owner = int(np.searchsorted(edges, at % n, side="right")) - 1
-        count = min(high - at, edges[owner + 1] - at % n)
-        start = at % n - edges[owner] + width
-        yield owner, (start, start + count), (at - low, at - low + count)
-        at += count
-
-
-@functools.lru_cache(maxsize=64)
-def _plan(
-    partition: Partition, halo: Halo, rank: int
-) -> tuple[list[tuple[Index, Index]], _exchange.Move]:
-    """The copies that wrap the unsplit axes around, and then the move along the split ones.
-
-    The move takes the wrapped halos along. That fills the corners, and makes the messages of a slab
-    contiguous.
-    """
-    widths, sizes = halo.widths, _boxes.extent(partition.box(rank))
-    inside = [(w, w + n) for w, n in zip(widths, sizes, strict=True)]
-    filled, wraps = list(inside), []
-    for axis in reversed(range(len(sizes))):
-        if axis not in partition.split and halo.periodic[axis] and sizes[axis]:
-            for _, *ends in _sources((0, sizes[axis]), 0, widths[axis], True):
-                if ends[1] != inside[axis]:
-                    source, target = (
-                        _boxes.slices((*filled[:axis], e, *filled[axis + 1 :])) for e in ends
-                    )
-                    wraps.append((source, target))
-            filled[axis] = (0, sizes[axis] + 2 * widths[axis])
-    # For each dimension of the grid: the peer's place along it, the source and the target.
-    incoming, outgoing = [], []
-    for axis_or_none, edges, here in zip(
-        partition.axes, partition.edges, partition.position(rank), strict=True
-    ):
-        if axis_or_none is None:
-            incoming.append([(here, (0, 0), (0, 0))])
-            outgoing.append(incoming[-1])
-            continue
-        rule = widths[axis_or_none], halo.periodic[axis_or_none]
-        needs = [list(_sources(edges, part, *rule)) for part in range(len(edges) - 1)]
-        incoming.append(needs[here])
-        outgoing.append(
-            [
-                (part, old, new)
-                for part, need in enumerate(needs)
-                for owner, old, new in need
-                if owner == here
-            ]
-        )
-
-    def boxes(choices: list[list[tuple[int, Range, Range]]]) -> Iterator[tuple[int, Box, Box]]:
-        for choice in itertools.product(*choices):
-            peer, source, target = 0, list(filled), list(filled)
-            for axis, parts, (place, old, new) in zip(
-                partition.axes, partition.grid, choice, strict=True
-            ):
-                peer = peer * parts + place
-                if axis is not None:
-                    source[axis], target[axis] = old, new
-            if all(_boxes.extent(tuple(source))):
-                yield peer, tuple(source), tuple(target)
-
-    return wraps, _exchange.Move(
-        sends=tuple((peer, source) for peer, source, _ in boxes(outgoing) if peer != rank),
-        receives=tuple((peer, target) for peer, _, target in boxes(incoming) if peer != rank),
-        kept=tuple((old, new) for peer, old, new in boxes(incoming) if peer == rank and old != new),
-    )
-
-
-def _thinnest(partition: Partition, axis: int) -> int:
-    edges = partition.edges[partition.axes.index(axis)]
-    return min(stop - start for start, stop in itertools.pairwise(edges))
 
 
 class Halos(Base):
@@ -145,48 +57,38 @@ class Halos(Base):
         if block is not self.padded:  # ``u.padded += 1`` assigns the same block back.
             raise AttributeError("the block cannot be replaced. Write u.padded[...] = values.")
 
+    def _moves(self, halo: Halo) -> tuple[Move, Move]:
+        layout = self._layout
+        return halos.plan(layout._partition, halo.widths, halo.periodic, layout._group.rank)
+
+    def _mover(self, move: Move, add: bool = False, snapshot: bool = False) -> Mover:
+        task = Task(move, self._padded, self._padded)
+        return Mover(self._layout._group, [task], add=add, snapshot=snapshot)
+
     @functools.cached_property
-    def _bound(self) -> dict[bool, tuple[list[tuple[Array, Array]], _transport.BoundMove]]:
-        """The local copies and the move of an exchange, cached for each value of `snapshot`."""
+    def _movers(self) -> dict[bool, tuple[Mover, Mover]]:
+        """The two steps of an exchange, for each value of `snapshot`."""
         return {}
 
-    def _bind(self, halo: Halo, add: bool = False, snapshot: bool = False) -> _transport.BoundMove:
-        """The move that fills the halo, or with `add` its adjoint."""
-        partition, padded, itemsize = self._layout._partition, self._padded, self.dtype.itemsize
-
-        def move_of(rank: int) -> _exchange.Move:
-            move = _plan(partition, halo, rank)[1]
-            return move.reversed if add else move
-
-        block = math.prod(halo.around(partition.largest)) * itemsize
-        room = block - math.prod(partition.largest) * itemsize
-        # Where a block is thinner than the halo, more than two halos reach it along that axis.
-        if add and any(_thinnest(partition, axis) < halo.widths[axis] for axis in partition.split):
-            room *= partition.ranks
-        arguments = self._layout._group, halo.transport, move_of, padded, padded, block, room
-        return _transport.bind(*arguments, add=add, snapshot=snapshot)
-
     @collective
-    def _start(self, snapshot: bool) -> _transport.BoundMove:
+    def _start(self, snapshot: bool) -> Mover:
         halo = self._halo_for("exchanging_halo" if snapshot else "exchange_halo")
-        if snapshot not in self._bound:
-            group, padded = self._layout._group, _device.opaque(self._padded)
-            wraps, _ = _plan(self._layout._partition, halo, group.rank)
-            views = [(padded[source], padded[target]) for source, target in wraps]
-            self._bound[snapshot] = views, self._bind(halo, snapshot=snapshot)
-        views, bound = self._bound[snapshot]
-        for source, target in views:
-            target[...] = source
-        return bound.start()
+        if snapshot not in self._movers:
+            wrap, exchange = self._moves(halo)
+            self._movers[snapshot] = self._mover(wrap), self._mover(exchange, snapshot=snapshot)
+        wrapping, exchanging = self._movers[snapshot]
+        wrapping.run()
+        return exchanging.start()
 
     @collective
-    def _finish(self, running: _transport.BoundMove) -> None:
+    def _finish(self, running: Mover) -> None:
         running.finish()
 
     def exchange_halo(self) -> None:
         """Fill the halo, corners too, from the ranks that own those elements. Collective.
 
-        The halo beyond an edge that is not periodic is left as it is.
+        Beyond an edge that is not periodic lies a wall. The part of it beside this rank's block is
+        left as it is, and the part beside a neighbour's block comes from that neighbour.
 
         Examples
         --------
@@ -216,15 +118,10 @@ class Halos(Base):
     def accumulate_halo(self) -> None:
         """Add the halo's values to their owners, and zero them. Collective.
 
-        It is the adjoint of `exchange_halo`. So the halo beyond an edge that is not periodic,
-        which no rank owns, is left as it is.
+        It is the adjoint of `exchange_halo`. So the wall beside this rank's block keeps its values,
+        and gets those of its copies.
         """
-        halo = self._halo_for("accumulate_halo")
-        group, padded = self._layout._group, self._padded
-        wraps, move = _plan(self._layout._partition, halo, group.rank)
-        self._bind(halo, add=True).start().finish()
-        for box in [box for _, box in move.receives] + [new for _, new in move.kept]:
-            padded[_boxes.slices(box)] = 0
-        for source, target in reversed(wraps):
-            padded[source] += padded[target]
-            padded[target] = 0
+        for move in reversed(self._moves(self._halo_for("accumulate_halo"))):
+            self._mover(move.reversed, add=True).run()
+            for _, box in move.receives + move.kept:
+                self._padded[_boxes.slices(box)] = 0

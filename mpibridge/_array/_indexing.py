@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _boxes, _device, _exchange
+from .. import _boxes, _device, _transport
 from .._device import Array
 from .._layout import check_same_particles
 from .._warnings import warn
@@ -54,7 +54,7 @@ class Indexing(Base):
         place = _copies.Place.of(self._local, selection)
         _copies.note_read(self._local, place)
         block = self._local[selection.local]
-        block = _exchange.moved(block, selection.stored, selection.spread, group)[selection.flips]
+        block = _transport.moved(block, selection.stored, selection.spread, group)[selection.flips]
         block = block if block.flags.c_contiguous else _device.copy(block)
         if size and result.shape:
             block = _copies.watch(block, self._local, place)
@@ -96,7 +96,7 @@ class Indexing(Base):
     def _assign_plain(self, entries: list[Any], value: Any) -> Selection:
         """Ranks that own none of it go through the same checks, and so raise the same errors."""
         selection, value = Selection(entries, self._layout), plain_value(value, self.dtype)
-        box = selection.wanted(value.shape).box(self._layout._group.rank)
+        box = selection.wanted(value.shape, self._layout._group.rank)
         self._store(selection, _device.put(value[(*_boxes.slices(box), ...)], self.device))
         return selection
 
@@ -122,15 +122,14 @@ class Indexing(Base):
         with self._agreeing("assigning to a split axis") as notes:
             selection = Selection(entries, self._layout)
             check_together([self, value])
-            wanted = selection.wanted(value.shape)
+            wanted = selection.wanted_by_all(value.shape)
             notes.update({"the index": selection.ranges, "the value": summary(value)})
         source, target = value._local, self._selected(selection)
-        shape = _boxes.extent(wanted.box(group.rank))
+        shape = _boxes.extent(wanted[group.rank])
         fits = target is not None and (target.shape, target.dtype) == (shape, value.dtype)
         arrives_in_place = fits and not _device.overlap(target, source)
         part = target if arrives_in_place else self.xp.empty(shape, value.dtype)
-        move = _exchange.plan(value._layout._partition, wanted, group.rank)
-        _exchange.run(move, group, source, part)
+        _transport.move_into(part, source, value._layout._partition, wanted, group)
         if not arrives_in_place:
             self._store(selection, part)
         return selection

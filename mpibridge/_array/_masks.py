@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _device, _exchange
+from .. import _device, _transport
 from .._boxes import Partition
 from .._device import Array
 from ._base import Base, collective
@@ -42,7 +42,7 @@ def read(u: Base, mask: Any) -> Any:
         local = _local_mask(u, mask)
     flat, marks, stored = _chosen(u, local)
     even = Partition.even(stored.shape, stored.grid, stored.axes)
-    return u._result(_exchange.moved(flat._local[marks], stored, even, u._layout._group), even)
+    return u._result(_transport.moved(flat._local[marks], stored, even, u._layout._group), even)
 
 
 @collective
@@ -68,7 +68,7 @@ def assign(u: Base, mask: Any, value: Any) -> None:
             f"cannot assign {value.size} values to the {stored.shape[0]} that are chosen."
         )
     if isinstance(value, Base):
-        mine = _exchange.moved(value._local, value._layout._partition, stored, group)
+        mine = _transport.moved(value._local, value._layout._partition, stored, group)
     else:
         mine = value[slice(*stored.box(group.rank)[0])]
     flat._local[marks] = mine
@@ -77,6 +77,6 @@ def assign(u: Base, mask: Any, value: Any) -> None:
     if partition.split and partition.axes != (0,):
         slabs = Partition.even(u.shape, (group.size,), (0,))
         block = flat._local.reshape(u._layout._with(slabs).local_shape)
-        _exchange.run(_exchange.plan(slabs, partition, group.rank), group, block, u._local)
+        _transport.move_into(u._local, block, slabs, partition, group)
     else:
         u._local[...] = flat._local.reshape(u._local.shape)

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from .. import _device, _exchange
+from .. import _device, _transport
 from .._boxes import Partition, Shape
 from .._device import Array
 from . import _combine
@@ -26,7 +26,7 @@ def running_product(
     new = old
     if old.split.intersection(axes) - {along}:
         new = Partition.even(u.shape, (group.size,), (along,))
-        block = _exchange.moved(block, old, new, group)
+        block = _transport.moved(block, old, new, group)
     factors = u._wrap(block, u._layout._with(new))
 
     # NumPy rounds to float16 after each factor, except along the last axis.
@@ -40,17 +40,17 @@ def running_product(
     before, after = line[place - 1], line[(place + 1) % len(line)]
     for lap in laps:
         if place or lap != laps[0]:
-            _exchange.Transfer(group, [], [(before, product)]).start().finish()
+            _transport.Transfer(group, [], [(before, product)]).start().finish()
         rows = {axis: slice(i, i + 1) for axis, i in zip(outer, lap, strict=True)}
         part = block[tuple(rows.get(axis, slice(None)) for axis in range(u.ndim))]
         _multiply(product, part.astype(dtype, copy=False), axes)
         if place + 1 < len(line) or lap != laps[-1]:
-            _exchange.Transfer(group, [(after, product)], []).start().finish()
+            _transport.Transfer(group, [(after, product)], []).start().finish()
 
     product = _combine.across(factors, axes, product.astype(dtype), lambda stack: stack[-1:])
     if new is old:
         return product
-    return _exchange.moved(product, new.collapse(axes, True), old.collapse(axes, True), group)
+    return _transport.moved(product, new.collapse(axes, True), old.collapse(axes, True), group)
 
 
 def _axis_to_share(partition: Partition, axes: Shape) -> int:

@@ -4,45 +4,12 @@ from __future__ import annotations
 
 import bisect
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._boxes import Box, Partition, Shape, extent
+from .._boxes import Box, Boxes, Partition, Shape, extent
 from .._layout import Layout
-
-
-@dataclass(frozen=True, repr=False)
-class _Mirrored(Partition):
-    """A partition of an array that is reversed along some axes, seen from before the reversal."""
-
-    mirrored: frozenset[int]
-
-    __hash__ = Partition.__hash__
-
-    def box(self, rank: int) -> Box:
-        return _mirror(super().box(rank), self.shape, self.mirrored)
-
-
-@dataclass(frozen=True, repr=False)
-class _Wanted(Partition):
-    """What each rank needs of a value that is assigned to a selection. Only `box` has a meaning."""
-
-    stored: Partition
-    mirrored: frozenset[int]
-    feeds: tuple[int | None, ...]
-    """For each axis of the value, its axis of `stored`, or None if it is broadcast."""
-
-    __hash__ = Partition.__hash__
-
-    def box(self, rank: int) -> Box:
-        held = self.stored.box(rank)
-        if not all(extent(held)):
-            return ((0, 0),) * len(self.shape)
-        held = _mirror(held, self.stored.shape, self.mirrored)
-        pairs = zip(self.feeds, self.shape, strict=True)
-        return tuple((0, n) if axis is None else held[axis] for axis, n in pairs)
 
 
 def _mirror(box: Box, shape: Shape, axes: frozenset[int]) -> Box:
@@ -100,7 +67,7 @@ class Selection:
         The selected indices of each axis.
     local, stored : index, Partition
         This rank's part within its block, and where all parts lie.
-    moves, spread : bool, Partition
+    moves, spread : bool, Boxes
         Whether the result lies elsewhere, and where. A sliced axis is split evenly again, so that
         ``u[1:] - u[:-1]`` works, and every rank gets what an integer picks.
     flips, reshaping, result : index, index, Partition
@@ -147,11 +114,7 @@ class Selection:
             for axis in partition.axes
         ]
         spread = partition.resplit(shape, kept)
-        self.spread = (
-            _Mirrored(shape, spread.grid, spread.axes, spread.edges, mirrored)
-            if mirrored
-            else spread
-        )
+        self._spread = spread
         self.reshaping = (
             *(e if e is None else slice(None) if isinstance(e, slice) else 0 for e in entries),
             ...,
@@ -166,18 +129,29 @@ class Selection:
         self.result = spread.renumber(tuple(lengths), new_axis)
         self._mirrored, self._stored_axis = mirrored, {new: old for old, new in new_axis.items()}
 
-    def wanted(self, shape: Shape) -> Partition:
-        """The part of a value of `shape` that each rank needs to assign it to its own elements."""
+    @property
+    def spread(self) -> Boxes:
+        return tuple(_mirror(box, self.stored.shape, self._mirrored) for box in self._spread.boxes)
+
+    def wanted(self, shape: Shape, rank: int) -> Box:
+        """The part of a value of `shape` that a rank needs to assign it to its own elements."""
         shift = len(self.result.shape) - len(shape)
         sizes = (1,) * -shift + self.result.shape[max(shift, 0) :]
         if any(n not in (1, size) for n, size in zip(shape, sizes, strict=True)):
             raise ValueError(
                 f"could not broadcast a value of shape {shape} into shape {self.result.shape}."
             )
-        feeds = tuple(
-            None if n == 1 else self._stored_axis[axis + shift] for axis, n in enumerate(shape)
+        held = self.stored.box(rank)
+        if not all(extent(held)):
+            return ((0, 0),) * len(shape)
+        held = _mirror(held, self.stored.shape, self._mirrored)
+        return tuple(
+            (0, 1) if n == 1 else held[self._stored_axis[axis + shift]]
+            for axis, n in enumerate(shape)
         )
-        return _Wanted(shape, (), (), (), self.stored, self._mirrored, feeds)
+
+    def wanted_by_all(self, shape: Shape) -> Boxes:
+        return tuple(self.wanted(shape, rank) for rank in range(self.stored.ranks))
 
 
 def _as_slice(indices: range, origin: int) -> slice:

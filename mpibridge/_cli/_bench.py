@@ -115,7 +115,7 @@ def _candidates(arguments: argparse.Namespace, ranks: int) -> Iterator[Candidate
     axes = sorted({0, arguments.shape.index(max(arguments.shape))})
     grids = [(ranks // n, n) for n in range(1, ranks + 1) if ranks % n == 0]
     block = math.prod(arguments.shape) * arguments.dtype.itemsize / ranks
-    can_share = ranks > 1 and block >= _transport.SHARED_FROM and _transport.setting() == "auto"
+    can_share = ranks > 1 and block >= _transport.SHARED_FROM and _settings.transport() == "auto"
     for engine in [arguments.engine] if arguments.engine else _ENGINES:
         for device in [arguments.device] if arguments.device else _DEVICES:
             for transport in ("shared", "mpi") if can_share and engine == "native" else (None,):
@@ -125,7 +125,7 @@ def _candidates(arguments: argparse.Namespace, ranks: int) -> Iterator[Candidate
 
 @contextlib.contextmanager
 def _transport_set_to(transport: str | None) -> Iterator[None]:
-    before = _transport.setting()
+    before = _settings.transport()
     os.environ["MPIBRIDGE_TRANSPORT"] = transport or before
     try:
         yield

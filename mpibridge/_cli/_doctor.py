@@ -183,9 +183,9 @@ def _of_the_job(report: Report) -> Iterator[dict[str, str]]:
         )
     gpus = report["transport"].get("gpu", {})
     are_shared, nodes = gpus.get("name") == "shared", {row["node"] for row in ranks}
-    if gpus and not are_shared and len(nodes) < len(ranks) and _transport.setting() != "mpi":
+    if gpus and not are_shared and len(nodes) < len(ranks) and _settings.transport() != "mpi":
         yield _problem(
-            "error" if _transport.setting() == "shared" else "warning",
+            "error" if _settings.transport() == "shared" else "warning",
             f"The GPUs of a node exchange messages, which is right but slower: {gpus['reason']}.",
             "Let every rank see all GPUs of its node. Ranks in containers must share the host's "
             "process and IPC namespaces.",

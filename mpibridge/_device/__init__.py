@@ -26,7 +26,7 @@ from ._blocks import (
     xp_of,
 )
 from ._by_value import argsort, searchsorted, sort, write_at
-from ._copier import Copier, Copy
+from ._copier import Copier, Copy, copying
 from ._functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
 from ._gate import admit, bare, fetched, has_own_arithmetic, refuse_mask
 from ._memory import aligned, clear, overlap, same_elements, spanned, view
@@ -72,6 +72,7 @@ __all__ = [
     "clip",
     "clipping",
     "copy",
+    "copying",
     "cupy",
     "current",
     "download",

@@ -1,4 +1,4 @@
-"""Many strided copies on a GPU in one launch, which packs the pieces for all peers."""
+"""Many strided copies at once. On a GPU they are one launch, which packs for all peers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from .._boxes import Shape
 from .._gpus import cupy
+from ._blocks import Array, address
 
 _THREADS = 256
 
@@ -85,6 +86,32 @@ class Copier:
             filled[:, 0], filled[:, 1] = sources[some], targets[some]
             kernel = _kernel(self._ndim, self._itemsize, alignment, self._real_bytes, self._is_long)
             kernel(grid, (_THREADS,), (table, self._scale))
+
+
+def copying(pairs: Sequence[tuple[Array, Array]], add: bool = False) -> Callable[[], None]:
+    """A function that copies or adds the first array of each pair to the second. None is empty."""
+
+    def add_each() -> None:
+        for source, target in pairs:
+            target += source
+
+    def copy_each() -> None:
+        for source, target in pairs:
+            target[...] = source
+
+    if add or not pairs or isinstance(pairs[0][0], np.ndarray):
+        return add_each if add else copy_each
+    launches = []
+    for kind in {(source.dtype, source.ndim) for source, _ in pairs}:
+        alike = [pair for pair in pairs if (pair[0].dtype, pair[0].ndim) == kind]
+        copier = Copier([Copy(old.shape, old.strides, new.strides) for old, new in alike], kind[0])
+        launches.append((copier, [[address(pair[end]) for pair in alike] for end in (0, 1)], alike))
+
+    def launch_each() -> None:
+        for copier, addresses, _kept_alive in launches:
+            copier(*addresses)
+
+    return launch_each
 
 
 def _table_shape(ndim: int) -> tuple[int, int]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
-from .. import _boxes, _exchange
+from .. import _boxes
 from .._array import DistArray
-from .._boxes import Box
+from .._boxes import Box, Boxes
 from .._device import Array
+from .._geometry import moves
+from .._runtime import Group
+from .._transport import Mover, Task
 from . import _raw
 
 
@@ -19,15 +22,16 @@ def rounds(u: DistArray) -> Iterator[list[tuple[Box, Array]]]:
     into contiguous tiles, and in each round every rank collects one tile from its owners.
     """
     partition, group = u.layout._partition, u.layout._group
-    owners = {r: partition.box(r) for r in range(group.size) if partition.holds_first_copy(r)}
+    nothing = ((0, 0),) * u.ndim
     if not u.size or not _interleaves_finely(u):
-        yield [(owners[group.rank], u.local)] if group.rank in owners else []
+        yield [(u.layout._box, u.local)] if partition.holds_first_copy(group.rank) else []
         return
-    for writers in _dealt_tiles(u):
-        mine = writers.get(group.rank)
-        block = u.xp.empty(_boxes.extent(mine) if mine else 0, u.dtype)
-        _exchange.run(_move(owners, writers, group.rank), group, u.local, block)
-        yield [(mine, block)] if mine else []
+    boxes = enumerate(partition.boxes)
+    owned = tuple(box if partition.holds_first_copy(rank) else nothing for rank, box in boxes)
+    for tiles in _dealt_tiles(u):
+        block = u.xp.empty(_boxes.extent(tiles[group.rank]), u.dtype)
+        _move(owned, tiles, u.local, block, group)
+        yield [(tiles[group.rank], block)] if block.size else []
 
 
 def fill_in_rounds(u: DistArray, read: Callable[[Box, Array], None], call: str) -> None:
@@ -37,25 +41,24 @@ def fill_in_rounds(u: DistArray, read: Callable[[Box, Array], None], call: str) 
         with group.agreeing(call):
             read(u.layout._box, u.local)
         return
-    owners = {rank: partition.box(rank) for rank in range(group.size)}
-    for readers in _dealt_tiles(u):
-        mine = readers.get(group.rank)
+    for tiles in _dealt_tiles(u):
         with group.agreeing(call):
-            block = u.xp.empty(_boxes.extent(mine) if mine else 0, u.dtype)
-            if mine:
-                read(mine, block)
-        _exchange.run(_move(readers, owners, group.rank), group, block, u.local)
+            block = u.xp.empty(_boxes.extent(tiles[group.rank]), u.dtype)
+            if block.size:
+                read(tiles[group.rank], block)
+        _move(tiles, partition.boxes, block, u.local, group)
 
 
-def _dealt_tiles(u: DistArray) -> Iterator[dict[int, Box]]:
-    """For each round, the contiguous tile of each rank that gets one."""
+def _dealt_tiles(u: DistArray) -> Iterator[Boxes]:
+    """For each round, each rank's contiguous tile, which may be empty."""
     ranks = u.layout._group.size
     share = math.ceil(u.size / ranks)
     tile = _boxes.tile_shape(u.shape, min(share, _raw.tile_elements(share, u.dtype.itemsize)))
     tiles = list(_boxes.tiles(u.shape, tile))
     count = math.ceil(len(tiles) / ranks)
     for number in range(count):
-        yield dict(enumerate(tiles[number::count]))
+        dealt = tiles[number::count]
+        yield (*dealt, *[((0, 0),) * u.ndim] * (ranks - len(dealt)))
 
 
 def _interleaves_finely(u: DistArray) -> bool:
@@ -66,14 +69,5 @@ def _interleaves_finely(u: DistArray) -> bool:
     return runs > 1 and length * u.dtype.itemsize < _raw.SHORT_RUN
 
 
-def _move(senders: Mapping[int, Box], receivers: Mapping[int, Box], rank: int) -> _exchange.Move:
-    def overlaps(mine: Box | None, theirs: Mapping[int, Box]) -> dict[int, Box]:
-        return {
-            peer: _boxes.relative(shared, mine)
-            for peer, box in theirs.items()
-            if mine and (shared := _boxes.intersect(mine, box))
-        }
-
-    sends, receives = overlaps(senders.get(rank), receivers), overlaps(receivers.get(rank), senders)
-    kept = ((sends.pop(rank), receives.pop(rank)),) if rank in sends else ()
-    return _exchange.Move(tuple(sends.items()), tuple(receives.items()), kept)
+def _move(held: Boxes, wanted: Boxes, source: Array, target: Array, group: Group) -> None:
+    Mover(group, [Task(moves.plan(held, wanted, group.rank), source, target)]).run()

@@ -15,8 +15,10 @@ from .. import _boxes, _device
 from .._array import DistArray
 from .._array._elementwise import align
 from .._array._outputs import deliver
-from .._boxes import Listed, Partition
+from .._boxes import Partition, Shape
 from .._device import Array
+from .._geometry import moves
+from .._transport import Mover, Task
 from .axes import at_least, expand_dims
 from .order_statistics import sum_over_ranks
 from .padding import pad
@@ -37,14 +39,11 @@ from .placing import (
     split_only,
     tiny_like,
     unmarked,
-    window,
     with_length,
     wrapped,
 )
 from .reshaping import flat, reshaped
 from .topics import MOVES
-
-Range = tuple[int, int]
 
 MOST_COPIES = 2**62
 """The longest axis that `repeat` makes, so that its sums of counts cannot overflow."""
@@ -60,17 +59,21 @@ def roll(a: DistArray, shift: ArrayLike, axis: Axes | None = None) -> DistArray:
     for step, along in np.broadcast(shift, axis):
         shifts[along] += int(step)
     result = allocated(a, partition_of(a))
-    for ranges in itertools.product(*map(_rolled_ranges, a.shape, shifts)):
-        old, new = zip(*ranges, strict=True)
-        result[_boxes.slices(new)] = window(a, old)
+    plan = _plan_of_roll(partition_of(a), tuple(shifts), a._layout._group.rank)
+    Mover(a._layout._group, [Task(plan, a._local, result._local)]).run()
     return result
 
 
-def _rolled_ranges(length: int, shift: int) -> list[tuple[Range, Range]]:
-    """Along one axis: the ranges that stay together, each with the range that it goes to."""
-    shift %= max(length, 1)
-    ranges = [((0, length - shift), (shift, length)), ((length - shift, length), (0, shift))]
-    return ranges if shift else ranges[:1]
+@functools.lru_cache(maxsize=256)
+def _plan_of_roll(partition: Partition, shifts: Shape, rank: int) -> moves.Move:
+    """Each rank wants its own box, moved back by the shifts, of an array that repeats."""
+    wanted = tuple(
+        tuple(
+            (start - shift, stop - shift) for (start, stop), shift in zip(box, shifts, strict=True)
+        )
+        for box in partition.boxes
+    )
+    return moves.from_blocks(partition, wanted, rank, partition.shape)
 
 
 @MOVES.like_indexing(np.flip)
@@ -199,8 +202,8 @@ def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray
     first, last = sum_over_ranks(ends, np.array([_device.put(x, "cpu") for x in found])).tolist()
     needed = [(a, b + 1 if n else a) for a, b, n in zip(first, last, np.diff(ranges), strict=True)]
     boxes = ((*new.box(r)[:axis], runs, *new.box(r)[axis + 1 :]) for r, runs in enumerate(needed))
-    block = read_boxes(values, Listed.of(values.shape, boxes))
-    stops = read_boxes(ends, Listed.of(ends.shape, ((runs,) for runs in needed)))
+    block = read_boxes(values, tuple(boxes))
+    stops = read_boxes(ends, tuple((runs,) for runs in needed))
 
     if 0 in _boxes.extent(new.box(rank)):
         return allocated(u, new)

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .. import _device, _items
+from .. import _device
 from .._array import DistArray, _copies
 from .._array._dispatch import distributed
 from .._array._indexing import plain_value
@@ -23,6 +23,7 @@ from .._array._selection import has_arrays, reaches_across
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
+from .._transport import items
 from .axes import moveaxis
 from .index_arrays import Picking, in_range, read_index
 from .placing import (
@@ -97,14 +98,14 @@ class _Requests:
     def __init__(self, table: DistArray, entries: tuple[Array, ...], batch: slice) -> None:
         self._layout, self._most = table._layout, 2 * (batch.stop - batch.start)
         owners = self._layout._owners([entry[batch] for entry in entries])
-        self.order, self._counts = _items.by_owner(owners, self._layout._group.size)
+        self.order, self._counts = items.by_owner(owners, self._layout._group.size)
         self.order += batch.start
         self._entries = [entry[self.order] for entry in entries]
 
-    def rounds(self) -> Iterator[tuple[_items.Delivery, tuple[Array, ...]]]:
+    def rounds(self) -> Iterator[tuple[items.Delivery, tuple[Array, ...]]]:
         """Each delivery, with the index into this rank's block that it has brought."""
         corner = [start for start, _ in self._layout._box]
-        for delivery in _items.deliveries(self._layout._group, self._counts, self._most):
+        for delivery in items.deliveries(self._layout._group, self._counts, self._most):
             pairs = zip(self._entries, corner, strict=False)
             yield delivery, tuple(delivery.send(entry) - start for entry, start in pairs)
 

@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .. import _boxes, _device, _exchange, _transport
+from .. import _boxes, _device, _transport
 from .._array import DistArray, _copies
 from .._array._elementwise import broadcast, part_on
 from .._array._selection import Selection
-from .._boxes import Box, Listed, Partition, Shape
+from .._boxes import Box, Boxes, Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_same_particles
 
@@ -82,10 +82,11 @@ def with_length(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def move_into(target: Array, u: DistArray, partition: Partition) -> None:
-    """Fill `target` with this rank's box of `u` under `partition`. Collective."""
-    group, transport = u._layout._group, _transport.setting()
-    _transport.redistribute(group, transport, partition_of(u), partition, u._local, target)
+def move_into(
+    target: Array, u: DistArray, wanted: Partition | Boxes, periods: Shape | None = None
+) -> None:
+    """Fill `target` with the box of `u` that this rank wants. Collective."""
+    _transport.move_into(target, u._local, partition_of(u), wanted, u._layout._group, periods)
 
 
 def moved(u: DistArray, partition: Partition) -> DistArray:
@@ -153,21 +154,21 @@ def axis_window(u: DistArray, axis: int, start: int, stop: int) -> DistArray:
 
 def widened(
     partition: Partition, before: Sequence[int], after: Sequence[int], shape: Shape
-) -> Listed:
+) -> Boxes:
     """Each rank's box with more points on both sides, as far as an array of `shape` has them."""
 
     def box(rank: int) -> Box:
         ranges = zip(partition.box(rank), before, after, shape, strict=True)
         return tuple((max(a - low, 0), min(b + high, n)) for (a, b), low, high, n in ranges)
 
-    return Listed.of(shape, map(box, range(partition.ranks)))
+    return tuple(map(box, range(partition.ranks)))
 
 
-def read_boxes(u: DistArray, boxes: Partition) -> Array:
-    """This rank's box of `u` under `boxes`, which may be `u`'s own block. Collective."""
-    if boxes.same_boxes(partition_of(u)):
+def read_boxes(u: DistArray, boxes: Boxes) -> Array:
+    """The part of `u` in this rank's box, which may be `u`'s own block. Collective."""
+    if boxes == partition_of(u).boxes:
         return u._local
-    return _exchange.moved(u._local, partition_of(u), boxes, u._layout._group)
+    return _transport.moved(u._local, partition_of(u), boxes, u._layout._group)
 
 
 def block_on(x: Operand, layout: Layout, device: str) -> Array:
@@ -178,13 +179,14 @@ def block_on(x: Operand, layout: Layout, device: str) -> Array:
     x, xp, partition = as_array(x), _device.namespace(device), layout._partition
     if isinstance(x, DistArray):
         check_same_particles([layout, x._layout])
-    wanted = Selection([slice(None)] * len(layout.shape), layout).wanted(x.shape)
+    everything = Selection([slice(None)] * len(layout.shape), layout)
+    wanted = everything.wanted(x.shape, layout._group.rank)
     if not isinstance(x, DistArray):
-        part = _device.put(x[(*_boxes.slices(wanted.box(layout._group.rank)), ...)], device)
+        part = _device.put(x[(*_boxes.slices(wanted), ...)], device)
     elif _is_aligned(x, partition):
         part = part_on(x, layout, device)
     else:
-        part = _exchange.moved(x._local, partition_of(x), wanted, layout._group)
+        part = read_boxes(x, everything.wanted_by_all(x.shape))
     if 0 in layout.local_shape:
         return xp.empty(layout.local_shape, x.dtype)
     part = part.reshape(part.shape[max(0, part.ndim - len(layout.shape)) :])

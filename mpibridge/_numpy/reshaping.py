@@ -11,7 +11,7 @@ import numpy as np
 from .. import _boxes, _device
 from .._array import DistArray
 from .._array._dispatch import unsupported
-from .._boxes import Listed, Shape
+from .._boxes import Shape
 from .._device import Array
 from .._geometry.reshaping import Reshaping, fitting
 from .placing import allocated, move_into, partition_of, shape_only, slabs, watched_copy, wrapped
@@ -94,7 +94,7 @@ def _fill_run(run: Array, u: DistArray, boxes_by_rank: list[list[_boxes.Box]]) -
     for boxes in itertools.zip_longest(*boxes_by_rank, fillvalue=((0, 0),) * u.ndim):
         extent = _boxes.extent(boxes[u._layout._group.rank])
         stop = start + math.prod(extent) // len(run)
-        move_into(run[:, start:stop].reshape(extent), u, Listed.of(u.shape, boxes))
+        move_into(run[:, start:stop].reshape(extent), u, boxes)
         start = stop
 
 

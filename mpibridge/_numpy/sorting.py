@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .. import _device, _items
+from .. import _device
 from .._array import DistArray
 from .._array._dispatch import unsupported
 from .._boxes import Partition
 from .._device import Array
+from .._transport import items
 from .merging import merged
 from .order_statistics import counts_before
 from .placing import (
@@ -35,10 +36,10 @@ from .reshaping import flat, reshaped
 from .topics import BY_VALUE
 
 
-def _delivery(u: DistArray, ordered: Array, target: Partition) -> _items.Delivery:
+def _delivery(u: DistArray, ordered: Array, target: Partition) -> items.Delivery:
     """The delivery that gives each rank the values of its block of the sorted line."""
     cuts = counts_before(u, ordered, np.array(target.edges[0][1:-1], np.int64))
-    return _items.delivery(u._layout._group, np.diff(cuts, prepend=0, append=ordered.size))
+    return items.delivery(u._layout._group, np.diff(cuts, prepend=0, append=ordered.size))
 
 
 def _sorted_line(u: DistArray, target: Partition) -> Array:

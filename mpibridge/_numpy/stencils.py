@@ -13,7 +13,7 @@ from .. import _boxes, _device
 from .._array import DistArray, _copies, check_array
 from .._array._base import check_dtype
 from .._array._dispatch import unsupported
-from .._boxes import Listed, Shape
+from .._boxes import Shape
 from .._device import Array
 from .._layout import integers
 from .axes import broadcast_to
@@ -108,12 +108,10 @@ def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -
     boxes, rank = widened(partition_of(f), margin, margin, f.shape), f._layout._group.rank
     block = read_boxes(f, boxes)
     if isinstance(spacing, DistArray):
-        spacing = read_boxes(
-            spacing, Listed.of(spacing.shape, (b[axis : axis + 1] for b in boxes.boxes))
-        )
+        spacing = read_boxes(spacing, tuple(box[axis : axis + 1] for box in boxes))
     elif np.ndim(spacing):
-        spacing = _device.put(spacing[slice(*boxes.box(rank)[axis])], f.device)
-    own = _boxes.relative(f._layout._box, boxes.box(rank))
+        spacing = _device.put(spacing[slice(*boxes[rank][axis])], f.device)
+    own = _boxes.relative(f._layout._box, boxes[rank])
     if np.ndim(spacing):
         # NumPy has another formula for even coordinates, which passes over a NaN at the centre. A
         # NaN that is too far away to count keeps it from taking a part of uneven ones for even.

@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .. import _gpus, _warnings
+from .. import _gpus, _settings, _warnings
 from .._warnings import warn
 from ._awareness import awareness
 from ._turns import RACE, Turn
@@ -57,6 +57,8 @@ class Group:
         self._refusal = ""
         self._unanswered: list[tuple[Request, array[int], array[int]]] = []
         self.turn = Turn(self.size == 1, self._end_after_race)
+        self.transport = "mpi"
+        """``MPIBRIDGE_TRANSPORT`` at the last agreement, so that it is the same on all ranks."""
         self.desertions = 0
         self.abandoned: list[Callable[[], None]] = []
         """Collective calls that free what an error has left behind, the same on every rank."""
@@ -114,6 +116,7 @@ class Group:
         error = None
         try:
             yield notes
+            notes["MPIBRIDGE_TRANSPORT"] = transport = _settings.transport()
         except Exception as caught:
             error = caught
         if self.size > 1:
@@ -121,6 +124,7 @@ class Group:
                 self._compare(comm, call, {k: _by_value(v) for k, v in notes.items()}, error)
         if error is not None:
             raise error
+        self.transport = transport
         if self._may_check_gpus and notes.get("device") == "gpu":
             self._may_check_gpus = False
             if complaint := _gpus.crowding(self.allgather(_gpus.seat())):

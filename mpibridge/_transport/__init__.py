@@ -1,21 +1,23 @@
-"""How pieces reach their peers: through shared memory on a node, or else as messages."""
+"""How data reaches other ranks: through shared memory on a node, or else as messages."""
 
-from .choice import SHARED_FROM, Choice, choose, obstacle, setting, takes_all_ranks
-from .gpu_moves import BoundMove, bind
+from .choice import SHARED_FROM, Choice, choose, obstacle, takes_all_ranks
 from .memory import Memory
-from .redistribution import redistribute
+from .messages import Transfer, allgather
+from .mover import Mover, Task, move_into, moved
 from .transport import Transport
 
 __all__ = [
     "SHARED_FROM",
-    "BoundMove",
     "Choice",
     "Memory",
+    "Mover",
+    "Task",
+    "Transfer",
     "Transport",
-    "bind",
+    "allgather",
     "choose",
+    "move_into",
+    "moved",
     "obstacle",
-    "redistribute",
-    "setting",
     "takes_all_ranks",
 ]

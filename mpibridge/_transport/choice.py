@@ -18,11 +18,6 @@ class Choice(NamedTuple):
     reason: str
 
 
-def setting() -> str:
-    """``MPIBRIDGE_TRANSPORT``. The ranks must compare it before they `choose`."""
-    return _settings.choice("TRANSPORT", "transport")
-
-
 def takes_all_ranks(group: _runtime.Group, wanted: str, block: int) -> bool:
     """Whether `choose` may communicate."""
     return not _reason_for_messages(group, wanted, block)
@@ -55,7 +50,9 @@ def choose(
 
 def obstacle(group: _runtime.Group, device: str) -> str:
     """Why large blocks on a device would travel as messages within a node, if they would."""
-    shared, reason = choose(group, "mpi" if setting() == "mpi" else "auto", device, SHARED_FROM, 0)
+    shared, reason = choose(
+        group, "mpi" if _settings.transport() == "mpi" else "auto", device, SHARED_FROM, 0
+    )
     return reason if shared is None else ""
 
 

@@ -173,18 +173,15 @@ class GpuWorkSpace(SharedWorkSpace):
         """The last use may have been on another stream."""
         return self._order
 
-    def meet(self, peers: Sequence[int]) -> None:
-        self.meet_if(True, peers)
+    def reaches(self, block: Array) -> bool:
+        return bool(_device.gpu_of(block) == self.gpu.id)
 
-    def meet_if(self, can: bool, peers: Sequence[int]) -> list[int]:
-        """Meet those of the `peers` that can, if this rank `can`. Give those that it has met."""
+    def meet(self, peers: Sequence[int], words: Sequence[bytes] = ()) -> list[bytearray]:
         assert self._segments is not None
-        if can:
-            self._segments.record()
-        words = self._greet(peers, bytes([can]))
-        met = [peer for peer, word in zip(peers, words, strict=True) if can and word[0]]
-        self._segments.wait_for(met)
-        return met
+        self._segments.record()
+        answers = self.greet(peers, words)
+        self._segments.wait_for(peers)
+        return answers
 
 
 def _pattern(writer: int, owner: int) -> NDArray[np.unsignedinteger]:
@@ -193,7 +190,4 @@ def _pattern(writer: int, owner: int) -> NDArray[np.unsignedinteger]:
 
 def _copy(source: Array, target: Array) -> None:
     """By the kernel that packs, since CUDA's own copies can work where a kernel's accesses fail."""
-    copier = _device.Copier(
-        [_device.Copy(source.shape, source.strides, target.strides)], source.dtype
-    )
-    copier([_device.address(source)], [_device.address(target)])
+    _device.copying([(source, target)])()

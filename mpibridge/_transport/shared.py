@@ -50,7 +50,12 @@ class SharedWorkSpace(abc.ABC):
         """Make new segments of at least `size`, and set `_size` to theirs."""
 
     @abc.abstractmethod
-    def meet(self, peers: Sequence[int]) -> None: ...
+    def meet(self, peers: Sequence[int], words: Sequence[bytes] = ()) -> list[bytearray]:
+        """`greet` the peers, and from then on see what they wrote before they greeted us."""
+
+    def reaches(self, block: Array) -> bool:
+        """Whether this rank can copy between `block` and the segments."""
+        return True
 
     @abc.abstractmethod
     def _free_segments(self) -> None: ...
@@ -63,12 +68,16 @@ class SharedWorkSpace(abc.ABC):
         self._free_segments()
         self._comm.Free()
 
-    def _greet(self, peers: Sequence[int], word: bytes = b"") -> list[bytearray]:
-        """Swap a `word` with each peer. As these are messages, a rank that has left is noticed."""
-        comm, words = self._group.comm, [bytearray(word) for _ in peers]
-        requests = [comm.Irecv(theirs, peer, 0) for peer, theirs in zip(peers, words, strict=True)]
-        _runtime.wait(requests + [comm.Isend(word, peer, 0) for peer in peers])
-        return words
+    def greet(self, peers: Sequence[int], words: Sequence[bytes]) -> list[bytearray]:
+        """Swap a word with each peer. As these are messages, a rank that has left is noticed."""
+        comm, words = self._group.comm, words or [b""] * len(peers)
+        answers = [bytearray(word) for word in words]
+        requests = [
+            comm.Irecv(answer, peer, 0) for peer, answer in zip(peers, answers, strict=True)
+        ]
+        requests += [comm.Isend(word, peer, 0) for peer, word in zip(peers, words, strict=True)]
+        _runtime.wait(requests)
+        return answers
 
 
 Space = TypeVar("Space", bound=SharedWorkSpace)

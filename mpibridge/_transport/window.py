@@ -52,11 +52,12 @@ class CpuWorkSpace(SharedWorkSpace):
         self._window, self._size = window, size
         self.buffers = {WORK: own} | {Buffer(WORK.name, peer): s for peer, s in segments.items()}
 
-    def meet(self, peers: Sequence[int]) -> None:
+    def meet(self, peers: Sequence[int], words: Sequence[bytes] = ()) -> list[bytearray]:
         assert self._window is not None
         self._window.Sync()
-        self._greet(peers)
+        answers = self.greet(peers, words)
         self._window.Sync()
+        return answers
 
     def _free_segments(self) -> None:
         if self._window is not None:

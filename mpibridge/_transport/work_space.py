@@ -26,7 +26,7 @@ class WorkSpace(Protocol):
     def buffers(self) -> Mapping[Buffer, Array]:
         """Those of this rank and of its `node`. If they move, this becomes another object."""
 
-    def meet(self, peers: Sequence[int]) -> None:
+    def meet(self, peers: Sequence[int]) -> object:
         """Wait until these ranks of the `node` meet this one, and see what they have written.
 
         On a GPU it is the current stream that waits.

@@ -10,7 +10,7 @@ from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
-from .. import _device, _exchange, _transport
+from .. import _device, _settings, _transport
 from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
 from .._layout import Layout, integers
@@ -153,7 +153,7 @@ def transform(
             kinds = (kind,) * len(axes)
             orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
             notes.update(s=shape, axes=axes, type=kinds, norm=(norm, orthogonal), engine=engine)
-            notes["MPIBRIDGE_TRANSPORT"] = transport = _transport.setting()
+            transport = _settings.transport()
             if not axes and not function.halves and out is None:
                 return x.copy()  # As SciPy does.
             check_points(shape, axes, kinds)
@@ -173,7 +173,7 @@ def transform(
             chosen.prepare(forward)
         chosen.connect()
         if not start._is(x.layout):
-            block = _exchange.moved(x.local, x.layout._partition, start._partition, group)
+            block = _transport.moved(x.local, x.layout._partition, start._partition, group)
             x = DistArray._wrap(block, start)
         if function.is_hermitian:
             return _run_with_other_sign(chosen, forward, x, out)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
-from .. import _device, _transport
+from .. import _device, _settings
 from .._array import DistArray
 from .._array._base import check_floating
 from .._array._creation import along, check_holds_points, check_lengths
@@ -105,7 +105,7 @@ class Plan:
             notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
             notes.update(kinds=kinds, norm=norm, dealias=dealias, device=device, engine=engine)
             notes["compiling at any size"] = effort in ALWAYS_COMPILING
-            notes["MPIBRIDGE_TRANSPORT"] = transport = _transport.setting()
+            transport = _settings.transport()
             workers = check_workers(workers, engine)
             halved = halved_axis(dtype, axes, kinds)
             by_axis = dict(zip(axes, kinds, strict=True))

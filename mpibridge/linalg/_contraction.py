@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import _boxes, _device
 from .._array import DistArray, _combine
-from .._boxes import Box, Listed, Partition, Shape
+from .._boxes import Box, Boxes, Partition, Shape
 from .._device import Array
 from .._layout import check_same_particles
 from .._numpy.placing import partition_of, read_boxes, slabs, wrapped
@@ -129,7 +129,7 @@ class Contraction:
         largest = max(self._leader.array.size, math.prod(self.shape))
         is_small = u.size <= 1 or max(u.shape) == u.size < largest  # A vector beside a matrix.
         is_in_place = set(term.split_labels) == self._split_labels & self._spanned(term)
-        return is_small or (is_in_place and self._boxes(term).same_boxes(partition_of(u)))
+        return is_small or (is_in_place and self._boxes(term) == partition_of(u).boxes)
 
     def _spanned(self, term: Term) -> set[str]:
         """The labels of the axes that are not broadcast."""
@@ -141,9 +141,8 @@ class Contraction:
         ranges, spanned = dict(zip(self._labels, loops, strict=True)), self._spanned(term)
         return tuple(ranges[label] if label in spanned else (0, 1) for label in term.labels)
 
-    def _boxes(self, term: Term) -> Listed:
-        shares = map(self._loops.box, range(self._loops.ranks))
-        return Listed.of(term.array.shape, (self._box(term, share) for share in shares))
+    def _boxes(self, term: Term) -> Boxes:
+        return tuple(self._box(term, share) for share in self._loops.boxes)
 
     def run(self, multiply: Multiply, dtype: np.dtype[np.generic]) -> Array:
         """The result, which is distributed unless it is a summary. Collective."""

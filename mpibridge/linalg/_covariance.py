@@ -67,7 +67,7 @@ def cov(
     result = inner(weighted, deviations.conj() if data.dtype.kind == "c" else deviations)
     result *= np.divide(1, max(total - lost, 0))
     if isinstance(result, DistArray) and is_summary(result.shape, data):
-        result = read_boxes(result, partition_of(result).renumber(result.shape, {}))
+        result = read_boxes(result, partition_of(result).renumber(result.shape, {}).boxes)
     return result if len(result) > 1 else _device.put(result, "cpu").reshape(())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _device, _exchange
+from .. import _device, _transport
 from .._array import DistArray, _combine, check_array
 from .._array._dispatch import described, unsupported
 from .._device import Array
@@ -43,7 +43,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
         matrix = DistArray._wrap(v.xp.zeros(rows.local_shape, v.dtype), rows)
         first = max(0, -k)
         wanted = rows._partition.collapse([1], keepdims=False).window(((first, first + v.size),))
-        values = _exchange.moved(v.local, partition, wanted, group)
+        values = _transport.moved(v.local, partition, wanted, group)
         if values.size:
             v.xp.fill_diagonal(_square(matrix, k)[0], values)
         return matrix
@@ -92,7 +92,7 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
     square, first = _square(a, 0)
     if isinstance(val, DistArray):
         rows = partition_of(a).collapse([1], keepdims=False).window(((0, val.size),))
-        mine = _exchange.moved(val.local, partition_of(val), rows, a.layout._group)
+        mine = _transport.moved(val.local, partition_of(val), rows, a.layout._group)
         values = mine[first - a.layout._box[0][0] :][: len(square)]
     else:  # As in NumPy, too few values are repeated.
         values = val[np.arange(first, first + len(square)) % max(val.size, 1)] if val.size else val

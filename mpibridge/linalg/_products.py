@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _boxes, _device, _exchange, _runtime
+from .. import _boxes, _device, _runtime, _transport
 from .._array import DistArray, check_array
 from .._array._combine import summing_dtype
 from .._array._core import SparseMatrix
@@ -46,7 +46,7 @@ def _matrix(x: Any, vector_as_row: bool = False) -> Matrix:
         partition, group, block = partition_of(x), x.layout._group, x.local
         if partition.split and len(partition.grid) > 1:
             partition = slabs(x, x.shape, min(partition.split))
-            block = _exchange.moved(x._local, partition_of(x), partition, group)
+            block = _transport.moved(x._local, partition_of(x), partition, group)
         if partition.split:
             axis, edges = partition.axes[0], partition.edges[0]  # type: ignore[assignment]
     if x.ndim == 2:
@@ -135,7 +135,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
         if len(shape) < 2 and left.axis != 0 and right.axis != 1:
             whole = partition.renumber(partition.shape, {})
             result, partition = (
-                Matrix(_exchange.moved(result.block, partition, whole, group), (), None),
+                Matrix(_transport.moved(result.block, partition, whole, group), (), None),
                 whole,
             )
         partition = partition.collapse([0] * (a.ndim == 1) + [1] * (b.ndim == 1), keepdims=False)

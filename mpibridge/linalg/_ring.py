@@ -6,14 +6,17 @@ Blocks travel in panels, and each panel's transfer overlaps the arithmetic on th
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _boxes, _device, _exchange, _runtime
+from .. import _boxes, _device, _runtime, _transport
 from .._boxes import Partition, Shape
 from .._device import Array
+from .._geometry.moves import Move
+from .._transport import Mover, Task
 
 PANELS = 4
 """A block travels in so many parts, which bounds the memory that is in flight."""
@@ -43,12 +46,24 @@ class Matrix(NamedTuple):
         old, new = self.partition(group.size), moved.partition(group.size)
         if self.axis is None:
             return moved._replace(block=self.block[_boxes.slices(new.box(group.rank))])
-        return moved._replace(block=_exchange.moved(self.block, old, new, group))
+        return moved._replace(block=_transport.moved(self.block, old, new, group))
 
 
 def _panel(start: int, stop: int, i: int) -> slice:
     edges = _boxes.even_edges(stop - start, PANELS)
     return slice(start + edges[i], start + edges[i + 1])
+
+
+def _pass_on(
+    group: _runtime.Group, leaving: Array, step: int, arriving: Array, largest: int
+) -> Mover:
+    """Start to send a panel `step` ranks ahead. No rank's block has over `largest` elements."""
+
+    def whole(panel: Array, step: int) -> tuple[tuple[int, _boxes.Box], ...]:
+        return (((group.rank + step) % group.size, _boxes.whole(panel.shape)),) * bool(panel.size)
+
+    move = Move(whole(leaving, step), whole(arriving, -step), (), largest, -(-largest // PANELS))
+    return Mover(group, [Task(move, leaving, arriving)]).start()
 
 
 def circulate(b: Matrix, group: _runtime.Group) -> Iterator[tuple[slice, slice, Array]]:
@@ -63,10 +78,8 @@ def circulate(b: Matrix, group: _runtime.Group) -> Iterator[tuple[slice, slice, 
         (top, bottom), across = partition.box(source)
         theirs = _panel(*across, i)
         arriving = xp.empty((bottom - top, theirs.stop - theirs.start), b.block.dtype)
-        leaving = xp.ascontiguousarray(b.block[:, _panel(0, b.block.shape[1], i)])
-        transfer = _exchange.Transfer(
-            group, [((rank - step) % group.size, leaving)], [(source, arriving)]
-        ).start()
+        leaving = b.block[:, _panel(0, b.block.shape[1], i)]
+        transfer = _pass_on(group, leaving, -step, arriving, math.prod(partition.largest))
         yield ready
         transfer.finish()
         ready = slice(top, bottom), theirs, arriving
@@ -105,20 +118,19 @@ def pass_result(a: Matrix, b: Matrix, edges: Shape, out: Array, group: _runtime.
     """
     xp, rank = _device.xp_of(out), group.rank
     multiply(a.block[edges[rank] : edges[rank + 1]], b.block, out)
-    pending = None
+    pending, largest = None, max(b - a for a, b in itertools.pairwise(edges)) * out.shape[1]
     for step, i in itertools.product(range(1, group.size), range(PANELS)):
         target, columns = (rank + step) % group.size, _panel(0, out.shape[1], i)
         leaving = product(a.block[edges[target] : edges[target + 1]], b.block[:, columns])
         if pending:
             _add(*pending)
         arriving = xp.empty(out[:, columns].shape, out.dtype)
-        sends = [(target, xp.ascontiguousarray(leaving, out.dtype))]
-        transfer = _exchange.Transfer(group, sends, [((rank - step) % group.size, arriving)])
-        pending = transfer.start(), out[:, columns], arriving
+        transfer = _pass_on(group, leaving.astype(out.dtype, copy=False), step, arriving, largest)
+        pending = transfer, out[:, columns], arriving
     if pending:
         _add(*pending)
 
 
-def _add(transfer: _exchange.Transfer, total: Array, arriving: Array) -> None:
+def _add(transfer: Mover, total: Array, arriving: Array) -> None:
     transfer.finish()
     total += arriving

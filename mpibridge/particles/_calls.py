@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _items
 from .._array import DistArray, check_array
 from .._array._creation import filled
 from .._boxes import Partition
 from .._layout import Layout, Migration, check_layout, check_same_particles
 from .._numpy.placing import as_array, block_on, partition_of, placed
+from .._transport import items
 from ._swarm import Lengths, agreed_swarm
 
 
@@ -163,15 +163,15 @@ def migrate(
         check_same_particles(u._layout for u in (positions, *others))
         group, nothing = layout._group, positions.xp.empty(0)
         owners = swarm.owners("locate", nothing, nothing)
-        order, counts = _items.by_owner(owners, group.size)
-        delivery = _items.delivery(group, counts)
+        order, counts = items.by_owner(owners, group.size)
+        delivery = items.delivery(group, counts)
         sizes, migration = group.allgather(delivery.arrivals), Migration()
 
         def migrated(u: DistArray) -> DistArray:
             xp, last = u.xp, u.ndim - 1
             block = placed(u, swarm.line._partition.renumber(u.shape, {0: last}))._local
-            items = xp.ascontiguousarray(xp.moveaxis(block, last, 0)[order])
-            block = xp.ascontiguousarray(xp.moveaxis(delivery.send(items), 0, last))
+            leaving = xp.ascontiguousarray(xp.moveaxis(block, last, 0)[order])
+            block = xp.ascontiguousarray(xp.moveaxis(delivery.send(leaving), 0, last))
             layout = u._layout._with(Partition.slabs(u.shape, last, sizes))
             return DistArray._wrap(block, layout._after(migration))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .. import _device, _items, _transport
+from .. import _device
 from .._array import DistArray, check_array
 from .._array._base import check_together
 from .._array._creation import check_lengths, filled
@@ -17,6 +17,7 @@ from .._array._halo import Halo
 from .._device import Array
 from .._layout import Layout
 from .._numpy.placing import as_array, partition_of, slabs, split_only
+from .._transport import items
 from . import _kernels
 from ._kernels import Task
 
@@ -46,7 +47,6 @@ def agreed_swarm(
                 raise ValueError(f"order is {order}. Use 0, 1 or 2.")
             notes.update(layout=layout, positions=described(positions), lengths=box)
             notes.update(order=int(order), arrays=described([*map(as_array, arrays)]))
-            notes["MPIBRIDGE_TRANSPORT"] = _transport.setting()
         with _device.current(positions._local):
             yield Swarm(name, layout, positions, box, int(order))
 
@@ -127,11 +127,11 @@ class Outgoing:
         self._group, self._xp = line._group, _device.xp_of(owners)
         self._most = max(line._partition.largest[0], SMALLEST_ROUND)
         away = self._xp.flatnonzero(owners != self._group.rank)
-        order, self._counts = _items.by_owner(owners[away], self._group.size)
+        order, self._counts = items.by_owner(owners[away], self._group.size)
         self.indices = away[order]
         self._coordinates = [row[self.indices] for row in positions]
 
-    def rounds(self) -> Iterator[tuple[_items.Delivery, Array]]:
+    def rounds(self) -> Iterator[tuple[items.Delivery, Array]]:
         """Each delivery, with the positions that it has brought to this rank. Collective."""
-        for delivery in _items.deliveries(self._group, self._counts, self._most):
+        for delivery in items.deliveries(self._group, self._counts, self._most):
             yield delivery, self._xp.stack([delivery.send(row) for row in self._coordinates])

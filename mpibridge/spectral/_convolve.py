@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _boxes, _device, _exchange, fft
+from .. import _boxes, _device, _transport, fft
 from .._array import DistArray, check_array
 from .._array._base import check_together
 from .._array._creation import filled
@@ -154,7 +154,7 @@ def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: str) 
     broadcast = [axis for axis, n in enumerate(x.shape) if n == 1 < work.shape[axis]]
     layout = work._with(work._partition.collapse(broadcast, keepdims=True))
     if isinstance(x, DistArray):
-        block = _exchange.moved(x._local, partition_of(x), layout._partition, layout._group)
+        block = _transport.moved(x._local, partition_of(x), layout._partition, layout._group)
         return DistArray._wrap(block.astype(dtype, copy=False), layout)
     padded, part = filled("zeros", layout, dtype, device, None), x[layout.slices]
     padded._local[_boxes.slices(_boxes.whole(part.shape))] = _device.put(part.astype(dtype), device)

@@ -25,13 +25,6 @@ def with_halo(a, layout, halo, periodic=True):
     return u
 
 
-def pad(a, widths, periodic, outside):
-    for axis, (width, wraps) in enumerate(zip(widths, periodic, strict=True)):
-        pads = [(width, width) if other == axis else (0, 0) for other in range(a.ndim)]
-        a = np.pad(a, pads, "wrap") if wraps else np.pad(a, pads, constant_values=outside)
-    return a
-
-
 def mine(padded, layout, widths):
     return padded[
         tuple(slice(s.start, s.stop + 2 * w) for s, w in zip(layout.slices, widths, strict=True))
@@ -46,35 +39,55 @@ def test_corners_wrap():
     same(u.padded, mine(np.pad(a, 1, "wrap"), u.layout, (1, 1)))
 
 
+def owned_by_us(layout, widths, periodic):
+    """This rank's block with the walls beside it, as an index into its padded block."""
+    ends = zip(layout.slices, layout.shape, widths, periodic, strict=True)
+    return tuple(
+        slice(w - w * (s.start == 0), w + s.stop - s.start + w * (s.stop == n))
+        if s.start < s.stop and not wraps
+        else slice(w, w + s.stop - s.start)
+        for s, n, w, wraps in ends
+    )
+
+
 @every_count
 def test_drawn_halos_equal_numpys_padding_and_accumulating_is_the_adjoint():
     rng = np.random.default_rng(6)
     for seed in range(30):
-        a = sample(draw_shape(rng)[:3], np.int64, seed)
-        widths, periodic = rng.choice([0, 1, 1, 2, 9], a.ndim), rng.integers(3, size=a.ndim) > 0
-        layout = draw_layout(rng, a.shape)
-        u = mb.zeros(layout, a.dtype, halo=widths, periodic=periodic)
-        u.padded[...] = 77
-        u[...] = a
+        shape = draw_shape(rng)[:3]
+        widths = rng.choice([0, 1, 1, 2, 9], len(shape))
+        periodic, layout = rng.integers(3, size=len(shape)) > 0, draw_layout(rng, shape)
+        # Each point of the array and of its walls has a number, and so has each copy of it.
+        with_walls = tuple(shape + 2 * widths * ~periodic)
+        numbers = np.arange(np.prod(with_walls)).reshape(with_walls)
+        numbers = mine(np.pad(numbers, (widths * periodic)[:, None], "wrap"), layout, widths)
+        u = mb.zeros(layout, int, halo=widths, periodic=periodic)
+        ours = owned_by_us(layout, widths, periodic)
+        u.padded[...] = -1
+        u.padded[ours] = on_device(numbers[ours])
         if seed % 2:
             u.exchange_halo()
         else:
             with u.exchanging_halo():
                 u += 1000
             u -= 1000
-        same(u.padded, mine(pad(a, widths, periodic, 77), layout, widths))
+        same(u.padded, numbers)
 
-        # Every padded element is added to the one that it is a copy of.
-        numbers = mine(
-            pad(np.arange(a.size).reshape(a.shape), widths, periodic, -1), layout, widths
-        )
-        deposit = sample(numbers.shape, np.int64, world().rank)
-        sums = np.bincount(numbers[numbers >= 0], deposit[numbers >= 0], a.size)
+        deposit = sample(numbers.shape, int, world().rank)
+        sums = sum(everyones(np.bincount(numbers.ravel(), deposit.ravel(), np.prod(with_walls))))
         u.padded[...] = on_device(deposit)
         u.accumulate_halo()
-        same(u, sum(everyones(sums)).astype(np.int64).reshape(a.shape))
-        u[...] = 0
-        same(u.padded, np.where(numbers >= 0, 0, deposit))
+        expected = np.zeros_like(numbers)
+        expected[ours] = sums[numbers[ours]]
+        same(u.padded, expected)
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_the_wall_beside_a_neighbours_rows_comes_from_that_neighbour():
+    u = mb.ones(mb.slab((6, 1)), halo=1, periodic=(True, False))
+    u.padded[1:-1, 0] = u.padded[1:-1, -1] = 1
+    u.exchange_halo()
+    same(u.padded, np.ones(u.padded.shape))
 
 
 @pytest.mark.ranks(1, 3)

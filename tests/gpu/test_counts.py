@@ -8,7 +8,7 @@ import pytest
 from support import every_backend, everyones, same, sample, spread
 
 import mpibridge as mb
-from mpibridge import _exchange, _staging
+from mpibridge._transport import messages, staging
 
 pytestmark = [every_backend, pytest.mark.backends("staged"), pytest.mark.usefixtures("emulated")]
 CUBE = (512, 512, 512)
@@ -51,7 +51,7 @@ def test_a_pair_on_four_gpus(new_world, split, most, norm):
 @pytest.mark.parametrize("transport", ["auto", "mpi"])
 def test_cosine_transforms_stay_within_six_blocks(emulated, monkeypatch, new_world, transport):
     monkeypatch.setenv("MPIBRIDGE_TRANSPORT", transport)
-    monkeypatch.setattr(_exchange.Transfer, "finish", lambda self: None)
+    monkeypatch.setattr(messages.Transfer, "finish", lambda self: None)
     new_world()
     pool, layout = emulated.cuda.MemoryPool(), mb.slab(CUBE)
     block = math.prod(layout.local_shape) * 8
@@ -72,7 +72,7 @@ def test_a_round_is_sent_while_the_next_is_computed(monkeypatch):
     plan, queued = mb.fft.Plan(mb.slab(CUBE)), []
     with emulator.counting(run=False) as activity:
         note = lambda self: queued.append(activity.launches.count("mpibridge_copy"))  # noqa: E731
-        monkeypatch.setattr(_exchange.Transfer, "finish", note)
+        monkeypatch.setattr(messages.Transfer, "finish", note)
         plan.forward(mb.empty(plan.layout))
     assert queued == [2, 3, 4, 5, 6, 7, 8, 8]
     assert activity.waits == []  # The host waits only in `finish`.
@@ -112,7 +112,7 @@ def test_a_scalar_waits_once(name):
 @pytest.mark.ranks(2, 3)
 def test_staging_pins_a_few_parts(emulated, monkeypatch):
     monkeypatch.setenv("MPIBRIDGE_TRANSPORT", "mpi")
-    monkeypatch.setattr(_exchange, "STAGED_BYTES", 2**12)
+    monkeypatch.setattr(messages, "STAGED_BYTES", 2**12)
     a = sample((96, 96, 8))
     u = spread(a)
     emulated.get_default_pinned_memory_pool().free_all_blocks()
@@ -120,8 +120,8 @@ def test_staging_pins_a_few_parts(emulated, monkeypatch):
         v = u.redistribute(mb.slab(a.shape, 1))
     same(v, a)
     parts = [size for way, size in activity.copies if way == "download"]
-    assert len(parts) >= 8 * _staging.BUFFERS
-    assert np.count_nonzero(activity.pinned) <= 3 * _staging.BUFFERS + 2
+    assert len(parts) >= 8 * staging.BUFFERS
+    assert np.count_nonzero(activity.pinned) <= 3 * staging.BUFFERS + 2
 
 
 @pytest.mark.ranks(1, 4)
@@ -136,3 +136,31 @@ def test_a_vector_field_takes_no_more_passes_than_its_components(new_world):
             plan.inverse(plan.forward(u, out=uh), out=u)
     assert sum(activity.sizes) / uh.local.size == pytest.approx(single, abs=0.01)
     assert activity.allocations == activity.copies == activity.waits == []
+
+
+@pytest.mark.ranks(1, 2, 4)
+@pytest.mark.parametrize("split", [mb.slab, mb.pencil])
+@pytest.mark.parametrize("transport", ["auto", "mpi"])
+def test_a_halo_exchange_takes_three_launches_at_most(monkeypatch, new_world, split, transport):
+    monkeypatch.setenv("MPIBRIDGE_TRANSPORT", transport)
+    new_world()
+    u = mb.ones(split((64, 64, 32)), halo=1)
+    u.exchange_halo()
+    with emulator.counting() as activity:
+        u.exchange_halo()
+    assert 2 <= len(activity.launches) <= 3 and activity.allocations == []
+    assert u.padded.min() == 1
+
+
+@pytest.mark.ranks(2)
+def test_every_move_of_a_large_array_stays_on_the_gpus(new_world):
+    new_world()
+    a = sample((48, 48, 48))
+    u, v = spread(a), mb.empty(mb.slab(a.shape, 1))
+    v[...] = u
+    with emulator.counting() as activity:
+        v[...] = u
+        rolled, joined = np.roll(u, 1, 0), np.concatenate([u, v])
+    assert activity.waits == [] and all(way == "device" for way, _ in activity.copies)
+    same(rolled, np.roll(a, 1, 0))
+    same(joined, np.concatenate([a, a]))

@@ -8,7 +8,8 @@ import pytest
 from support import every_backend, on_device, on_gpus, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge import _device, _exchange
+from mpibridge import _device
+from mpibridge._transport import messages
 
 
 @pytest.mark.sweep
@@ -33,7 +34,7 @@ def test_send_waits_for_a_stream_that_is_no_longer_current(named):
 @on_gpus
 @pytest.mark.ranks(4)
 def test_round_trips_with_no_read_on_the_host_between(monkeypatch):
-    monkeypatch.setattr(_exchange, "STAGED_BYTES", 256)
+    monkeypatch.setattr(messages, "STAGED_BYTES", 256)
     a = sample((8, 6, 10))
     u = spread(a, mb.pencil(a.shape))
     plan = mb.fft.Plan(u.layout)

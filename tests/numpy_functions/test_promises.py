@@ -9,8 +9,8 @@ import pytest
 from support import capped, draw_layout, every_backend, everyones, refused, same, sample, spread
 
 import mpibridge as mb
-from mpibridge import _exchange
 from mpibridge._numpy import merging, picking
+from mpibridge._transport import messages
 
 
 def value_of(line, **arrays):
@@ -37,7 +37,7 @@ def test_a_large_result_is_distributed_and_a_summary_is_plain():
 def test_a_reshape_of_blocks_that_fit_is_a_view_and_sends_nothing(monkeypatch):
     slab, field = mb.zeros(mb.slab((8, 6, 2))), mb.zeros(mb.slab((3, 8, 4), axis=1))
     pencil = mb.zeros(mb.pencil((4, 4, 6)))
-    monkeypatch.delattr(_exchange, "Transfer")
+    monkeypatch.delattr(messages.Transfer, "start")
     for u, shapes in [
         (slab, [-1, (48, 2), (8, 12), (4, 2, 12), (1, 8, 3, 4)]),
         (field, [(3, 32), (3, 4, 2, 4)]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ... import _boxes, _device, _exchange
+from ... import _boxes, _device, _transport
 from ..._array import DistArray
 from ..._boxes import Box
 from ..._layout import Layout
@@ -18,7 +18,7 @@ def copy_box(source: DistArray, here: Box, target: DistArray, there: Box) -> Non
         partitions.append(u.layout._partition.window(box))
         ends = _boxes.relative(box, u.layout._box)
         blocks.append(u.local[tuple(slice(max(a, 0), max(b, 0)) for a, b in ends)])
-    _exchange.run(_exchange.plan(*partitions, group.rank), group, *blocks)
+    _transport.move_into(blocks[1], blocks[0], partitions[0], partitions[1], group)
 
 
 def copy_modes(source: DistArray, target: DistArray, bands: Bands) -> None:

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ... import _boxes, _device, _exchange
+from ... import _boxes, _device, _transport
 from ..._array import DistArray
 from ..._boxes import Partition
 from ..._device import Array
@@ -24,7 +24,7 @@ def _onto(u: DistArray, layout: Layout, copy: bool = True) -> DistArray:
     """`u` on another layout, cut or padded with zeros to its length."""
     if not copy and u.layout._partition == layout._partition:
         return u
-    block = _exchange.moved(u.local, u.layout._partition, layout._partition, layout._group)
+    block = _transport.moved(u.local, u.layout._partition, layout._partition, layout._group)
     return DistArray._wrap(block, layout)
 
 

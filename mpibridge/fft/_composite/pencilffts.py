@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ... import _boxes, _device, _exchange
+from ... import _boxes, _device, _transport
 from ..._array import DistArray
 from ..._boxes import Partition, Shape
 from ..._device import Array
@@ -124,7 +124,7 @@ class Engine:
         transform, start = self._transform, self._ends[forward][0]
         block = _device.put(u.local, self._device)
         if not start.same_boxes(u.layout._partition):
-            block = _exchange.moved(block, u.layout._partition, start, self._group)
+            block = _transport.moved(block, u.layout._partition, start, self._group)
         weighs = transform.orthogonal and bool(transform.trigs(forward))
         block = block.astype(transform.result(not forward)[1], copy=weighs)
         self._weigh(forward, block, output=False)
@@ -168,7 +168,7 @@ class Engine:
         if end.same_boxes(layout._partition):
             block = _device.xp_of(block).ascontiguousarray(block)
         else:
-            block = _exchange.moved(block, end, layout._partition, self._group)
+            block = _transport.moved(block, end, layout._partition, self._group)
         block = _device.put(block, self._transform.device)
         if out is None:
             return DistArray._wrap(block, layout)

@@ -57,7 +57,7 @@ def transpose(
     """The part of `rank` in the transpose between two stages. The ranks of `node` share memory."""
     pushes = rest.link is Link.PUSH
     stage, sliced = (first, first.after) if pushes else (second, second.before)
-    sent, received = moves.overlaps(first.after, second.before, rank)
+    sent, received = _overlaps(first.after, second.before, rank)
     # What lies in the peers' work spaces for my stage, and what lies in mine for theirs.
     theirs, mine = (sent, received) if pushes else (received, sent)
     neighbours = tuple(sorted({peer for peer, _ in theirs + mine if peer in node}))
@@ -76,7 +76,7 @@ def transpose(
         axis, count = _slicing(stage, sliced, rest, preferred)
     own = rest.block(rank)
     rounds, ends = [], [0, 0]
-    regions = [moves.slice_of(sliced.box(rank), axis, i, count) for i in range(count)]
+    regions = [_slice_of(sliced.box(rank), axis, i, count) for i in range(count)]
     buffered = [_buffered(distant, region, rest) for region in regions]
     half = max(size for _, size in buffered)
     for i, (region, (messages, size)) in enumerate(zip(regions, buffered, strict=True)):
@@ -88,12 +88,28 @@ def transpose(
         resting = [
             _message(peer, own, shared, rest)
             for peer, box, block in served
-            if (shared := _boxes.intersect(box, moves.slice_of(block, axis, i, count)))
+            if (shared := _boxes.intersect(box, _slice_of(block, axis, i, count)))
         ]
         sends, receives = (messages, resting) if pushes else (resting, messages)
         pieces = within(reached, region) + [message.piece for message in messages]
         rounds.append(Round(region, pieces, Post(sends, receives, second.dtype)))
     return Transpose(rounds, neighbours, max(ends))
+
+
+def _overlaps(old: Partition, new: Partition, rank: int) -> list[list[tuple[int, Box]]]:
+    """What `rank` sends and what it receives, as boxes of the whole array."""
+    move, whole = moves.from_blocks(old, new, rank), _boxes.whole(old.shape)
+    return [
+        [(peer, _boxes.carried(box, whole, block)) for peer, box in side]
+        for side, block in ((move.sends, old.box(rank)), (move.receives, new.box(rank)))
+    ]
+
+
+def _slice_of(box: Box, axis: int, number: int, count: int) -> Box:
+    """One of `count` even slices of `box`. It may be empty."""
+    start, length = box[axis][0], box[axis][1] - box[axis][0]
+    ends = (start + length * number // count, start + length * (number + 1) // count)
+    return (*box[:axis], ends, *box[axis + 1 :])
 
 
 def _message(peer: int, block: Piece, box: Box, rest: Rest) -> Message:

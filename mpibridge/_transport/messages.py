@@ -1,4 +1,4 @@
-"""Point-to-point transfers, and on top of them the moves of boxes between partitions."""
+"""Messages between ranks: contiguous buffers that go straight to MPI, or through the host."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import _boxes, _device, _runtime, _staging
-from ._boxes import Box, Partition
-from ._device import Array
-from ._geometry.moves import Move, plan
-from ._staging import Part
-
-__all__ = ["Bound", "Move", "Transfer", "allgather", "moved", "plan", "run"]
+from .. import _device, _runtime
+from .._device import Array
+from . import staging
+from .staging import Part
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Request
@@ -68,7 +65,7 @@ class Transfer:
         self._greeting = targets - sources if direct else targets
         self._stages = any(part.is_staged for part in self._outgoing + self._incoming)
         self._requests: list[Request] = []
-        self._staging: _staging.Exchange | None = None
+        self._staging: staging.Exchange | None = None
 
     def start(self) -> Transfer:
         if self._on_gpu:
@@ -96,8 +93,8 @@ class Transfer:
         parts = self._outgoing, self._incoming
         # A direct peer's parts are large, and it posts them all at once.
         may_queue = self._is_deferred and not self._is_direct
-        buffers = _staging.BUFFERS if may_queue else max(map(len, parts))
-        self._staging = _staging.Exchange(self._group.comm, *parts, self._ready, buffers)
+        buffers = staging.BUFFERS if may_queue else max(map(len, parts))
+        self._staging = staging.Exchange(self._group.comm, *parts, self._ready, buffers)
 
     def _greet(self) -> list[Request]:
         comm = self._group.comm
@@ -115,96 +112,6 @@ def _messages(buffer: Array, limit: int) -> list[Array]:
         return [_NOTHING]
     data = _device.as_bytes(buffer)
     return [data[start : start + limit] for start in range(0, data.size, limit)]
-
-
-class Bound:
-    """A move with its blocks `source` and `target`, of one dtype and device. It can be repeated.
-
-    A move that was planned among only some `ranks` of the group numbers them from 0. With `add` the
-    values are added to the target's. With `snapshot` the source may change before `finish`.
-    """
-
-    def __init__(
-        self,
-        move: Move,
-        group: _runtime.Group,
-        source: Array,
-        target: Array,
-        ranks: Sequence[int] | None = None,
-        *,
-        add: bool = False,
-        snapshot: bool = False,
-    ) -> None:
-        xp, source, target = _device.xp_of(target), _device.opaque(source), _device.opaque(target)
-        ranks, self._add = ranks or range(group.size), add
-        self._pack: list[tuple[Array, Array]] = []
-        self._unpack: list[tuple[Array, Array]] = []
-
-        def buffers(
-            boxes: Sequence[tuple[int, Box]],
-            block: Array,
-            copies: list[tuple[Array, Array]],
-            always: bool,
-        ) -> list[tuple[int, Array]]:
-            found = []
-            for peer, box in boxes:
-                buffer = place = block[_boxes.slices(box)]
-                if always or not place.flags.c_contiguous:
-                    buffer = xp.empty(place.shape, place.dtype)
-                    copies.append((place, buffer))
-                found.append((ranks[peer], buffer))
-            return found
-
-        sends = buffers(move.sends, source, self._pack, snapshot)
-        receives = buffers(move.receives, target, self._unpack, add)
-        self._transfer = Transfer(group, sends, receives, eager=snapshot)
-        self._kept = [
-            (target[_boxes.slices(new)], source[_boxes.slices(old)]) for old, new in move.kept
-        ]
-
-    def _put(self, copies: list[tuple[Array, Array]]) -> None:
-        for place, values in copies:
-            if self._add:
-                place += values
-            else:
-                place[...] = values
-
-    def start(self) -> Bound:
-        for place, buffer in self._pack:
-            buffer[...] = place
-        self._transfer.start()
-        self._put(self._kept)
-        return self
-
-    def finish(self) -> None:
-        self._transfer.finish()
-        self._put(self._unpack)
-
-
-def run(
-    move: Move,
-    group: _runtime.Group,
-    source: Array,
-    target: Array,
-    ranks: Sequence[int] | None = None,
-) -> None:
-    Bound(move, group, source, target, ranks).start().finish()
-
-
-def moved(
-    block: Array,
-    source: Partition,
-    target: Partition,
-    group: _runtime.Group,
-    ranks: Sequence[int] | None = None,
-) -> Array:
-    """This rank's block under `target`, in new memory. Beyond the source's shape it is zero."""
-    xp = _device.xp_of(block)
-    rank = ranks.index(group.rank) if ranks else group.rank
-    allocate = xp.empty if source.shape == target.shape else xp.zeros
-    result = allocate(_boxes.extent(target.box(rank)), block.dtype)
-    run(plan(source, target, rank), group, block, result, ranks)
-    return result
 
 
 def allgather(block: Array, group: _runtime.Group) -> Array:

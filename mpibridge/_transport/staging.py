@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import _device, _runtime
-from ._device import Array
+from .. import _device, _runtime
+from .._device import Array
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request

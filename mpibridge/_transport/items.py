@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _device, _exchange, _runtime
-from ._device import Array
+from .. import _device, _runtime
+from .._device import Array
+from .messages import Transfer
 
 Counts = NDArray[np.int64]
 """One number for each rank."""
@@ -54,7 +55,7 @@ class Delivery(NamedTuple):
         rank = self.group.rank
         sends = [(peer, source[rows]) for peer, rows in sent.items() if peer != rank]
         receives = [(peer, target[rows]) for peer, rows in received.items() if peer != rank]
-        transfer = _exchange.Transfer(self.group, sends, receives).start()
+        transfer = Transfer(self.group, sends, receives).start()
         if rank in sent:
             _device.assign(target[received[rank]], source[sent[rank]])
         transfer.finish()
