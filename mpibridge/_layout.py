@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from . import _boxes, _device, _picture, _runtime
 from ._boxes import Partition, Shape
 from ._device import Array
+from ._runtime import Collective
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -313,7 +314,7 @@ def slab(
     """
     comm = _runtime.communicator(comm)
     group = _runtime.group_of(comm)
-    with group.agreeing("mpibridge.slab") as notes:
+    with Collective("mpibridge.slab", group) as call:
         shape = _check_shape(shape)
         axis = normalize_axis_index(axis, len(shape))
         if sizes is None:
@@ -326,7 +327,7 @@ def slab(
                     f"that are not negative and add up to {shape[axis]}."
                 )
             partition = Partition.slabs(shape, axis, sizes)
-        notes.update(shape=shape, axis=axis, sizes=partition)
+        call.agree(shape=shape, axis=axis, sizes=partition)
     return Layout(partition, comm, group)
 
 
@@ -362,7 +363,7 @@ def pencil(
     """
     comm = _runtime.communicator(comm)
     group = _runtime.group_of(comm)
-    with group.agreeing("mpibridge.pencil") as notes:
+    with Collective("mpibridge.pencil", group) as call:
         shape = _check_shape(shape)
         axes = normalize_axis_tuple(integers(axes, "axes"), len(shape), "axes")
         if not axes:
@@ -375,5 +376,5 @@ def pencil(
                 f"grid is {grid}, but must be {len(axes)} positive numbers, one for each of "
                 f"axes {axes}, whose product is the number of ranks, {group.size}."
             )
-        notes.update(shape=shape, axes=axes, grid=grid)
+        call.agree(shape=shape, axes=axes, grid=grid)
     return Layout(Partition.even(shape, grid, axes), comm, group)

@@ -22,12 +22,16 @@ CHOICES = {
 NAMES = (*CHOICES, "JULIA_CONFIG", "MPIEXEC", "TIMEOUT")
 
 
+def raw(name: str) -> str:
+    """``MPIBRIDGE_<name>`` unchecked, or else its first choice."""
+    return os.environ.get(PREFIX + name) or CHOICES[name][0]
+
+
 def choice(name: str, argument: str, given: object = None) -> str:
     """The value of an argument, else that of ``MPIBRIDGE_<name>``, else the first choice."""
     choices = CHOICES[name]
     if given is None:
-        argument = PREFIX + name
-        given = os.environ.get(argument) or choices[0]
+        argument, given = PREFIX + name, raw(name)
     if not isinstance(given, str) or given not in choices:
         raise ValueError(
             f"{argument} is {given!r}. Use one of {', '.join(repr(c) for c in choices if c)}."

@@ -18,6 +18,7 @@ from ._array import DistArray
 from ._array._base import check_floating
 from ._device import Array
 from ._layout import Layout, check_layout
+from ._runtime import Collective
 
 __all__ = ["normal", "uniform"]
 
@@ -148,7 +149,7 @@ def _kernel(name: str, dtype: np.dtype[np.inexact], ndim: int) -> Callable[..., 
 
 
 def _field(name: str, layout: Layout, seed: int, dtype: DTypeLike, device: str | None) -> DistArray:
-    with check_layout(layout)._group.agreeing(f"mpibridge.random.{name}") as notes:
+    with Collective(f"mpibridge.random.{name}", check_layout(layout)._group) as call:
         if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed must be an integer, the same on every rank, not {seed!r}.")
         if seed < 0:
@@ -157,7 +158,7 @@ def _field(name: str, layout: Layout, seed: int, dtype: DTypeLike, device: str |
         check_floating(dtype)
         xp = _device.namespace(device)
         block = xp.empty(layout.local_shape, dtype)
-        notes.update(layout=layout, seed=int(seed), dtype=dtype, device=device)
+        call.agree(layout=layout, seed=int(seed), dtype=dtype, device=device)
     if not block.size:
         return DistArray._wrap(block, layout)
     # The name is part of the key, so that a uniform and a normal field of one seed are unrelated.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from .. import _device
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
+from .._runtime import Collective
 from . import _copies
 from ._halo import Halo
 
@@ -30,18 +30,6 @@ def on_its_gpu(method: Method) -> Method:
         if isinstance(self._local, np.ndarray):
             return method(self, *args, **options)
         with self._local.device:
-            return method(self, *args, **options)
-
-    return cast(Method, wrapper)
-
-
-def collective(method: Method) -> Method:
-    """As `on_its_gpu`, for a method that communicates, which only one thread may do at a time."""
-    method = on_its_gpu(method)
-
-    @functools.wraps(method)
-    def wrapper(self: Base, *args: Any, **options: Any) -> Any:
-        with self._layout._group.turn:
             return method(self, *args, **options)
 
     return cast(Method, wrapper)
@@ -77,12 +65,11 @@ class Base:
             return self._wrap(block, self._layout._with(partition))
         return block if partition.shape else _device.put(block, "cpu")[()]
 
-    @contextlib.contextmanager
-    def _agreeing(self, call: str) -> Iterator[dict[str, object]]:
-        """`Group.agreeing`, which also compares the array's layout, dtype and device."""
-        with self._layout._group.agreeing(call) as notes:
-            notes["the array"] = (self._layout, self.dtype, self.device)
-            yield notes
+    def _collective(self, name: str, *, hot: bool = False) -> Collective:
+        """A collective call on this array's GPU, which compares its layout, dtype and device."""
+        call = Collective(name, self._layout._group, self._local, hot=hot)
+        call.notes["the array"] = self._layout, self.dtype, self.device
+        return call
 
     @property
     def local(self) -> Array:
@@ -209,6 +196,21 @@ def check_together(arrays: Sequence[Base]) -> None:
                 f"the operands lie on {first.device!r} and on {other.device!r}. Move one with .to."
             )
         raise ValueError("the operands lie on different GPUs. Move one with .to('cpu').to('gpu').")
+
+
+def check_fits(
+    u: Base, name: str, layout: Layout | None, dtype: np.dtype[Any] | None, device: str | None
+) -> None:
+    """Make sure that the argument `name` has whichever properties are given."""
+    if layout is not None and not u._layout._is(layout) and not u._layout._is_like(layout):
+        if u._layout._group is not layout._group:
+            raise ValueError(f"{name} lies on another communicator than the one expected.")
+        remedy = " Use .redistribute to move it there." if u.shape == layout.shape else ""
+        raise ValueError(f"{name} lies on {u._layout!r}, but must lie on {layout!r}.{remedy}")
+    if dtype is not None and u.dtype != dtype:
+        raise TypeError(f"{name} has dtype {u.dtype}, but must have {dtype}. Use .astype.")
+    if device is not None and u.device != device:
+        raise ValueError(f"{name} lies on {u.device!r}, but must lie on {device!r}. Use .to.")
 
 
 def check_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:

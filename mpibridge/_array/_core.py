@@ -13,12 +13,14 @@ from .. import _boxes, _device, _transport
 from .._boxes import Partition
 from .._device import Array
 from .._layout import Layout, check_layout, check_rank
+from .._runtime import Collective
 from . import _copies
-from ._base import check_dtype, collective, on_its_gpu
+from ._base import check_dtype, check_fits, on_its_gpu
 from ._dispatch import FUNCTIONS, dispatch
 from ._halo_exchange import Halos
 from ._methods import Methods, refuse_the_rest
 from ._operators import Operators
+from ._outputs import check_out
 from ._reductions import Reductions
 from ._window import Windows
 
@@ -46,7 +48,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
 
     def __init__(self, block: Array, layout: Layout) -> None:
         group = check_layout(layout)._group
-        with group.agreeing("mpibridge.DistArray") as notes:
+        with Collective("mpibridge.DistArray", group) as call:
             block = check_block(block, len(layout._partition.grid) == 1)
             if block.shape != layout.local_shape:
                 raise ValueError(
@@ -54,7 +56,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
                     f"that rank {layout.local_shape}. Slice the whole array with layout.slices, "
                     "or use mpibridge.from_local for your own sizes."
                 )
-            notes.update(layout=layout, dtype=block.dtype, device=_device.of(block))
+            call.agree(layout=layout, dtype=block.dtype, device=_device.of(block))
         wrapped = wrap(block, layout)
         vars(self).update(vars(wrapped))
         if _is_sparse(block):
@@ -72,10 +74,9 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
     def __deepcopy__(self, memo: object) -> DistArray:
         return self.copy()
 
-    @on_its_gpu
     def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> DistArray:
         """The array cast to `dtype`, as by `numpy.ndarray.astype`. Collective."""
-        with self._agreeing("astype") as notes:
+        with self._collective("astype") as call:
             dtype = check_dtype(dtype)
             if not np.can_cast(self.dtype, dtype, casting):
                 raise TypeError(f"cannot cast {self.dtype} to {dtype} under the rule {casting!r}.")
@@ -83,7 +84,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
             block = self._whole_block
             if not same:
                 block = self._layout._arrange(block, lambda part: part.astype(dtype, order="C"))
-            notes["dtype"] = block.dtype
+            call.agree(dtype=block.dtype)
         return self if same else self._wrap_padded(block, self._layout, self._halo)
 
     def to(self, device: str) -> DistArray:
@@ -93,8 +94,8 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
         ----------
         device : {"cpu", "gpu", "auto"}
         """
-        with self._agreeing("to") as notes:
-            notes["device"] = device = _device.resolve(device)
+        with self._collective("to") as call:
+            call.notes["device"] = device = _device.resolve(device)
             block = _device.put(self._whole_block, device)
         return self if device == self.device else self._wrap_padded(block, self._layout, self._halo)
 
@@ -151,7 +152,6 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
         """The array with its axes reversed, as a view."""
         return self.transpose()
 
-    @collective
     def redistribute(self, layout: Layout, out: DistArray | None = None) -> DistArray:
         """The same array on another layout. Collective.
 
@@ -168,8 +168,8 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
             `out`, or else a new array, even if the layout is the same.
         """
         group = self._layout._group
-        with self._agreeing("redistribute") as notes:
-            notes["layout"] = check_layout(layout)
+        with self._collective("redistribute") as call:
+            call.notes["layout"] = check_layout(layout)
             if layout._group is not group:
                 raise ValueError("the new layout lies on another communicator than the array.")
             if layout.shape != self.shape:
@@ -181,11 +181,11 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
                 check_out(out, layout, self.dtype, self.device)
                 if self.xp.may_share_memory(source, out._local):
                     source = _device.copy(source)
-        partitions = self._layout._partition, layout._partition
-        _transport.move_into(out._local, source, *partitions, group)
-        return out
+            call.agree()
+            partitions = self._layout._partition, layout._partition
+            _transport.move_into(out._local, source, *partitions, group)
+            return out
 
-    @collective
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
         """The whole array, as a NumPy array. Collective.
 
@@ -200,17 +200,18 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
             None on the other ranks.
         """
         group, source = self._layout._group, self._layout._partition
-        with self._agreeing("gather") as notes:
+        with self._collective("gather") as call:
             if root is None:
                 target = source.renumber(self.shape, {})
             else:
                 root = check_rank(root, "root", group.size)
                 target = on_one_rank(self.shape, root, group.size)
-            notes["root"] = root
+            call.notes["root"] = root
             whole = np.empty(_boxes.extent(target.box(group.rank)), self.dtype)
             block = _device.put(self._local, "cpu")
-        _transport.move_into(whole, block, source, target, group)
-        return whole if root in (None, group.rank) else None
+            call.agree()
+            _transport.move_into(whole, block, source, target, group)
+            return whole if root in (None, group.rank) else None
 
     @on_its_gpu
     def __array_function__(
@@ -310,22 +311,6 @@ def check_array(
             "An index that leaves no split axis gives a plain copy."
         )
     block = u._local  # A sparse one refuses this.
-    if name != "out":
-        _copies.note_read(block)
-    if layout is not None and not u._layout._is(layout) and not u._layout._is_like(layout):
-        if u._layout._group is not layout._group:
-            raise ValueError(f"{name} lies on another communicator than the one expected.")
-        remedy = " Use .redistribute to move it there." if u.shape == layout.shape else ""
-        raise ValueError(f"{name} lies on {u._layout!r}, but must lie on {layout!r}.{remedy}")
-    if dtype is not None and u.dtype != dtype:
-        raise TypeError(f"{name} has dtype {u.dtype}, but must have {dtype}. Use .astype.")
-    if device is not None and u.device != device:
-        raise ValueError(f"{name} lies on {u.device!r}, but must lie on {device!r}. Use .to.")
+    _copies.note_read(block)
+    check_fits(u, name, layout, dtype, device)
     return u
-
-
-def check_out(out: object, layout: Layout, dtype: np.dtype[Any], device: str) -> None:
-    block = check_array(out, "out", layout, dtype, device)._local
-    if not _device.writeable(block):
-        raise ValueError("out is read-only.")
-    _copies.note_write(block)

@@ -13,6 +13,7 @@ from .. import _device, _runtime, _transport
 from .._boxes import Partition
 from .._device import Array
 from .._layout import Layout, check_layout, check_rank
+from .._runtime import Collective
 from ._base import check_dtype
 from ._core import DistArray, check_block, on_one_rank, wrap
 from ._dispatch import described
@@ -42,16 +43,23 @@ def filled(
 def _allocate(
     name: str,
     layout: Layout,
-    dtype: DTypeLike,
+    dtype: DTypeLike | None,
     device: str | None,
     halo: PerAxis,
     periodic: PerAxis,
+    fill_value: ArrayLike | DistArray = 0.0,
 ) -> DistArray:
-    with check_layout(layout)._group.agreeing(f"mpibridge.{name}") as notes:
-        dtype, device = check_dtype(dtype), _device.resolve(device)
-        margin = Halo.checked(halo, periodic, len(layout.shape))
-        notes.update(layout=layout, dtype=dtype, device=device, halo=margin[:2])
-        return filled(name, layout, dtype, device, margin)
+    with Collective(f"mpibridge.{name}", check_layout(layout)._group) as call:
+        value = fill_value if isinstance(fill_value, DistArray) else _device.admit(fill_value)
+        dtype = check_dtype(value.dtype if dtype is None else dtype)
+        device, margin = _device.resolve(device), Halo.checked(halo, periodic, len(layout.shape))
+        call.notes.update(layout=layout, dtype=dtype, device=device, halo=margin[:2])
+        if name != "full":
+            return filled(name, layout, dtype, device, margin)
+        u = filled("empty", layout, dtype, device, margin)
+        call.agree(fill_value=described(value))
+        u[...] = fill_value
+        return u
 
 
 def empty(
@@ -124,12 +132,7 @@ def full(
     >>> mb.full(mb.slab(3), 7).gather(root=None)
     array([7, 7, 7])
     """
-    with check_layout(layout)._group.agreeing("mpibridge.full") as notes:
-        value = fill_value if isinstance(fill_value, DistArray) else _device.admit(fill_value)
-        notes["fill_value"] = described(value)
-    u = _allocate("empty", layout, value.dtype if dtype is None else dtype, device, halo, periodic)
-    u[...] = fill_value
-    return u
+    return _allocate("full", layout, dtype, device, halo, periodic, fill_value)
 
 
 def from_local(block: Array, axis: int = 0, *, comm: Intracomm | None = None) -> DistArray:
@@ -149,15 +152,16 @@ def from_local(block: Array, axis: int = 0, *, comm: Intracomm | None = None) ->
     """
     comm = _runtime.communicator(comm)
     group = _runtime.group_of(comm)
-    with group.agreeing("mpibridge.from_local") as notes:
+    with Collective("mpibridge.from_local", group) as call:
         block = check_block(block, may_be_sparse=True)
         axis = normalize_axis_index(axis, len(block.shape))
         before, after = block.shape[:axis], block.shape[axis + 1 :]
-        notes.update(axis=axis, dtype=block.dtype, device=_device.of(block))
-        notes["the shape along the other axes"] = before + after
-    sizes = group.allgather(block.shape[axis])
-    partition = Partition.slabs((*before, sum(sizes), *after), axis, sizes)
-    return wrap(block, Layout(partition, comm, group))
+        call.notes.update(axis=axis, dtype=block.dtype, device=_device.of(block))
+        call.notes["the shape along the other axes"] = before + after
+        call.agree()
+        sizes = group.allgather(block.shape[axis])
+        partition = Partition.slabs((*before, sum(sizes), *after), axis, sizes)
+        return wrap(block, Layout(partition, comm, group))
 
 
 def scatter(
@@ -185,7 +189,7 @@ def scatter(
     """
     group = check_layout(layout)._group
     whole: Array = None
-    with group.agreeing("mpibridge.scatter") as notes:
+    with Collective("mpibridge.scatter", group) as call:
         root, device = check_rank(root, "root", group.size), _device.resolve(device)
         if group.rank == root:
             if a is None:
@@ -193,12 +197,12 @@ def scatter(
             whole = _device.put(check_block(a if _device.of(a) else _device.admit(a)), "cpu")
             if whole.shape != layout.shape:
                 raise ValueError(f"the array has shape {whole.shape}, the layout {layout.shape}.")
-        notes.update(layout=layout, root=root, device=device)
-    dtype = group.allgather(None if whole is None else whole.dtype)[root]
-    source = on_one_rank(layout.shape, root, group.size)
-    whole = np.empty((0, *layout.shape[1:]), dtype) if whole is None else whole
-    block = _transport.moved(whole, source, layout._partition, group)
-    return DistArray._wrap(_device.put(block, device), layout)
+        call.agree(layout=layout, root=root, device=device)
+        dtype = group.allgather(None if whole is None else whole.dtype)[root]
+        source = on_one_rank(layout.shape, root, group.size)
+        whole = np.empty((0, *layout.shape[1:]), dtype) if whole is None else whole
+        block = _transport.moved(whole, source, layout._partition, group)
+        return DistArray._wrap(_device.put(block, device), layout)
 
 
 def check_lengths(lengths: Sequence[float] | float, count: int) -> tuple[float, ...]:
@@ -258,13 +262,13 @@ def coordinates(
     >>> float((x + y).max())
     1.25
     """
-    with check_layout(layout)._group.agreeing("mpibridge.coordinates") as notes:
+    with Collective("mpibridge.coordinates", check_layout(layout)._group) as call:
         device = _device.resolve(device)
         sizes = None if lengths is None else check_lengths(lengths, len(layout.shape))
         natural = np.dtype(int if sizes is None else float)
         dtype = natural if dtype is None else np.dtype(dtype)
         check_holds_points(dtype, max(layout.shape) - 1 if sizes is None else None)
-        notes.update(layout=layout, lengths=sizes, dtype=dtype, device=device)
+        call.agree(layout=layout, lengths=sizes, dtype=dtype, device=device)
     arrays = []
     for axis, n in enumerate(layout.shape):
         indices = np.arange(*layout._box[axis])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import _device
+from .._runtime import Collective
 from . import _copies
 from ._base import Base, check_together
 
@@ -49,16 +50,17 @@ class Topic:
         """For a function that gives a view, unless it has to take a split axis apart."""
         return self._entering(originals, Communicates.ON_A_SPLIT_AXIS, False)
 
-    def collective(
-        self, *originals: Callable[..., Any], agrees_itself: bool = False
-    ) -> Callable[[Function], Function]:
+    def collective(self, *originals: Callable[..., Any]) -> Callable[[Function], Function]:
         """For a collective function. It is called only if all ranks have the same arguments.
 
         So it can check them with a plain ``raise``. Only a check of distributed *values* needs
-        `Group.agreeing`. With `agrees_itself` nothing is compared here, and the function must do
-        so.
+        `Group.agreeing`.
         """
-        return self._entering(originals, Communicates.ALWAYS, not agrees_itself)
+        return self._entering(originals, Communicates.ALWAYS, True)
+
+    def collective_method(self, *originals: Callable[..., Any]) -> Callable[[Function], Function]:
+        """For a function that only calls a collective method, and so is the same call as that."""
+        return self._entering(originals, Communicates.ALWAYS, False)
 
     def _entering(
         self, originals: Sequence[Callable[..., Any]], communicates: Communicates, compared: bool
@@ -88,14 +90,13 @@ def dispatch(
         _check_fit(name, entry, args, options)
         return entry.function(*args, **options)
     arrays = list(distributed([*args, *options.values()]))
-    group = arrays[0]._layout._group
-    with group.turn:
-        with group.agreeing(name) as notes:
-            _check_fit(name, entry, args, options)
-            check_together(arrays)
-            given = _signature(entry.function).bind(*args, **options)
+    with Collective(name, arrays[0]._layout._group, arrays[0]._local) as call:
+        _check_fit(name, entry, args, options)
+        check_together(arrays)
+        given = _signature(entry.function).bind(*args, **options)
+        if call.compares:
             given.apply_defaults()
-            notes.update({key: described(x, key != "out") for key, x in given.arguments.items()})
+            call.agree(**{key: described(x, key != "out") for key, x in given.arguments.items()})
         for array in arrays:
             if array is not given.arguments.get("out"):
                 _copies.note_read(array._local)
@@ -112,7 +113,7 @@ def distributed(values: Sequence[object]) -> Iterator[Base]:
 
 
 def described(value: Any, by_value: bool = True) -> object:
-    """A small summary of an argument, whose ``repr`` the ranks compare in `Group.agreeing`."""
+    """A small summary of an argument, whose ``repr`` the ranks compare as a note."""
     if isinstance(value, Base):
         return value._layout, value.dtype, value.device
     if isinstance(value, list | tuple):

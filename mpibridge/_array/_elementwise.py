@@ -14,6 +14,7 @@ from .. import _device
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_same_particles
+from .._runtime import Collective
 from . import _copies
 from ._base import Base, check_together, on_its_gpu
 from ._dispatch import FUNCTIONS, dispatch, unsupported
@@ -145,9 +146,10 @@ def summary(operand: Array) -> object:
     return _device.put(operand, "cpu").item() if math.prod(shape) == 1 else shape
 
 
-def compare_operands(first: Base, call: str, operands: Sequence[object]) -> None:
-    with first._layout._group.agreeing(call) as notes:
-        notes.update({f"operand {i + 1}": summary(x) for i, x in enumerate(operands)})
+def compare_operands(first: Base, name: str, operands: Sequence[object]) -> None:
+    """What a call that does not communicate does under ``MPIBRIDGE_CHECK=1``."""
+    with Collective(name, first._layout._group) as call:
+        call.notes.update({f"operand {i + 1}": summary(x) for i, x in enumerate(operands)})
 
 
 def note_reads(operands: Sequence[object]) -> None:

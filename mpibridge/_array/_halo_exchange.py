@@ -6,14 +6,15 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
-from .. import _boxes
+from .. import _boxes, _device
 from .._boxes import Shape
 from .._device import Array
 from .._geometry import halos
 from .._geometry.moves import Move
+from .._runtime import Collective
 from .._transport import Mover, Task
 from . import _copies
-from ._base import Base, collective
+from ._base import Base
 from ._halo import Halo
 
 
@@ -30,13 +31,11 @@ class Halos(Base):
         """Whether the halo wraps around along each axis."""
         return (True,) * self.ndim if self._halo is None else self._halo.periodic
 
-    def _halo_for(self, call: str) -> Halo:
-        if self._layout._group.checks:
-            with self._agreeing(call) as notes:
-                notes["the halo"] = self.halo, self.periodic
+    def _agreed_halo(self, call: Collective) -> Halo:
+        call.agree(halo=self._halo)
         if self._halo is None or not self._halo.was_requested:
             raise ValueError(
-                f"{call} needs a halo, and this array has no halo. The result of an operator has "
+                f"{call.name} needs a halo, and this array has no halo. An operator's result has "
                 "none, so write u += x or u[...] = u + x where you now write u = u + x."
             )
         return self._halo
@@ -70,19 +69,13 @@ class Halos(Base):
         """The two steps of an exchange, for each value of `snapshot`."""
         return {}
 
-    @collective
-    def _start(self, snapshot: bool) -> Mover:
-        halo = self._halo_for("exchanging_halo" if snapshot else "exchange_halo")
+    def _start(self, halo: Halo, snapshot: bool) -> Mover:
         if snapshot not in self._movers:
             wrap, exchange = self._moves(halo)
             self._movers[snapshot] = self._mover(wrap), self._mover(exchange, snapshot=snapshot)
         wrapping, exchanging = self._movers[snapshot]
         wrapping.run()
         return exchanging.start()
-
-    @collective
-    def _finish(self, running: Mover) -> None:
-        running.finish()
 
     def exchange_halo(self) -> None:
         """Fill the halo, corners too, from the ranks that own those elements. Collective.
@@ -98,8 +91,8 @@ class Halos(Base):
         >>> u.padded
         array([3, 1, 2, 3, 1])
         """
-        with self._layout._group.turn:
-            self._finish(self._start(snapshot=False))
+        with self._collective("exchange_halo", hot=True) as call:
+            self._start(self._agreed_halo(call), snapshot=False).finish()
 
     @contextlib.contextmanager
     def exchanging_halo(self) -> Iterator[None]:
@@ -108,20 +101,23 @@ class Halos(Base):
         The halo gets the values from before the body. In the body, only the halo that lies beside
         the interior along unsplit axes is ready, and none of it may be written.
         """
-        running = self._start(snapshot=True)
+        with self._collective("exchanging_halo", hot=True) as call:
+            running = self._start(self._agreed_halo(call), snapshot=True)
         try:
             yield
         finally:
-            self._finish(running)
+            # The body may have failed on one rank only, so there is nothing to agree on.
+            with self._layout._group.lock, _device.current(self._local):
+                running.finish()
 
-    @collective
     def accumulate_halo(self) -> None:
         """Add the halo's values to their owners, and zero them. Collective.
 
         It is the adjoint of `exchange_halo`. So the wall beside this rank's block keeps its values,
         and gets those of its copies.
         """
-        for move in reversed(self._moves(self._halo_for("accumulate_halo"))):
-            self._mover(move.reversed, add=True).run()
-            for _, box in move.receives + move.kept:
-                self._padded[_boxes.slices(box)] = 0
+        with self._collective("accumulate_halo", hot=True) as call:
+            for move in reversed(self._moves(self._agreed_halo(call))):
+                self._mover(move.reversed, add=True).run()
+                for _, box in move.receives + move.kept:
+                    self._padded[_boxes.slices(box)] = 0

@@ -13,7 +13,7 @@ from .._device import Array
 from .._layout import check_same_particles
 from .._warnings import warn
 from . import _copies, _held, _masks
-from ._base import Base, check_together, collective, on_its_gpu
+from ._base import Base, check_together, on_its_gpu
 from ._dispatch import dispatch
 from ._elementwise import align, check_target, summary
 from ._selection import Selection, expand, has_arrays, reaches_across
@@ -35,32 +35,34 @@ class Indexing(Base):
             return self._copy_of(entries)
         selection = Selection(entries, self._layout)
         if self._layout._group.checks:
-            with self._agreeing("indexing") as notes:
-                notes["the index"] = selection.ranges
+            with self._collective("indexing") as call:
+                call.notes["the index"] = selection.ranges
         return self._result(self._local[selection.local][selection.reshaping], selection.result)
 
-    @collective
     def _copy_of(self, entries: list[Any]) -> Any:
-        with self._agreeing("indexing of a split axis") as notes:
+        with self._collective("indexing of a split axis") as call:
             selection = Selection(entries, self._layout)
-            notes["the index"] = selection.ranges, selection.result.shape
-        result, group = selection.result, self._layout._group
-        size = math.prod(result.shape)
-        if not result.split and size * self.dtype.itemsize > LARGEST_QUIET_COPY:
-            warn(
-                f"this index leaves no split axis, so every rank gets all {result.shape} values. "
-                "Split another axis, with .redistribute or with the layout of mpibridge.load."
-            )
-        place = _copies.Place.of(self._local, selection)
-        _copies.note_read(self._local, place)
-        block = self._local[selection.local]
-        block = _transport.moved(block, selection.stored, selection.spread, group)[selection.flips]
-        block = block if block.flags.c_contiguous else _device.copy(block)
-        if size and result.shape:
-            block = _copies.watch(block, self._local, place)
-            if not result.split:
-                _copies.expose(block)
-        return self._result(block[selection.reshaping], result)
+            call.notes["the index"] = selection.ranges, selection.result.shape
+            call.agree()
+            result, group = selection.result, self._layout._group
+            size = math.prod(result.shape)
+            if not result.split and size * self.dtype.itemsize > LARGEST_QUIET_COPY:
+                warn(
+                    f"this index leaves no split axis, so every rank gets all {result.shape} "
+                    "values. Split another axis, with .redistribute or mpibridge.load's layout."
+                )
+            place = _copies.Place.of(self._local, selection)
+            _copies.note_read(self._local, place)
+            block = self._local[selection.local]
+            block = _transport.moved(block, selection.stored, selection.spread, group)[
+                selection.flips
+            ]
+            block = block if block.flags.c_contiguous else _device.copy(block)
+            if size and result.shape:
+                block = _copies.watch(block, self._local, place)
+                if not result.split:
+                    _copies.expose(block)
+            return self._result(block[selection.reshaping], result)
 
     @on_its_gpu
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -79,9 +81,9 @@ class Indexing(Base):
             return
         entries = expand(key, self.ndim)
         if self._layout._group.checks:
-            with self._agreeing("an assignment") as notes:
-                notes["the index"] = Selection(entries, self._layout).ranges
-                notes["the value"] = summary(value)
+            with self._collective("an assignment") as call:
+                call.notes["the index"] = Selection(entries, self._layout).ranges
+                call.notes["the value"] = summary(value)
         if not isinstance(value, Base):
             selection = self._assign_plain(entries, value)
         elif reaches_across(entries, self._layout._partition):
@@ -116,23 +118,22 @@ class Indexing(Base):
         self._store(selection, part)
         return selection
 
-    @collective
     def _assign_moving(self, entries: list[Any], value: Base) -> Selection:
         group = self._layout._group
-        with self._agreeing("assigning to a split axis") as notes:
+        with self._collective("assigning to a split axis") as call:
             selection = Selection(entries, self._layout)
             check_together([self, value])
             wanted = selection.wanted_by_all(value.shape)
-            notes.update({"the index": selection.ranges, "the value": summary(value)})
-        source, target = value._local, self._selected(selection)
-        shape = _boxes.extent(wanted[group.rank])
-        fits = target is not None and (target.shape, target.dtype) == (shape, value.dtype)
-        arrives_in_place = fits and not _device.overlap(target, source)
-        part = target if arrives_in_place else self.xp.empty(shape, value.dtype)
-        _transport.move_into(part, source, value._layout._partition, wanted, group)
-        if not arrives_in_place:
-            self._store(selection, part)
-        return selection
+            call.agree(index=selection.ranges, value=summary(value))
+            source, target = value._local, self._selected(selection)
+            shape = _boxes.extent(wanted[group.rank])
+            fits = target is not None and (target.shape, target.dtype) == (shape, value.dtype)
+            arrives_in_place = fits and not _device.overlap(target, source)
+            part = target if arrives_in_place else self.xp.empty(shape, value.dtype)
+            _transport.move_into(part, source, value._layout._partition, wanted, group)
+            if not arrives_in_place:
+                self._store(selection, part)
+            return selection
 
     def _selected(self, selection: Selection) -> Array | None:
         """A view of this rank's elements of a selection, if it has any."""

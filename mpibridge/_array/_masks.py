@@ -7,7 +7,7 @@ from typing import Any
 from .. import _device, _transport
 from .._boxes import Partition
 from .._device import Array
-from ._base import Base, collective
+from ._base import Base
 from ._combine import flatten
 from ._elementwise import align, check_target, summary
 
@@ -36,19 +36,18 @@ def _chosen(u: Base, mask: Array) -> tuple[Base, Array, Partition]:
     return flat, marks, Partition.slabs((sum(counts),), 0, counts)
 
 
-@collective
 def read(u: Base, mask: Any) -> Any:
-    with u._agreeing("indexing with a mask"):
+    with u._collective("indexing with a mask") as call:
         local = _local_mask(u, mask)
-    flat, marks, stored = _chosen(u, local)
-    even = Partition.even(stored.shape, stored.grid, stored.axes)
-    return u._result(_transport.moved(flat._local[marks], stored, even, u._layout._group), even)
+        call.agree()
+        flat, marks, stored = _chosen(u, local)
+        even = Partition.even(stored.shape, stored.grid, stored.axes)
+        return u._result(_transport.moved(flat._local[marks], stored, even, u._layout._group), even)
 
 
-@collective
 def assign(u: Base, mask: Any, value: Any) -> None:
     xp, group = u.xp, u._layout._group
-    with u._agreeing("assigning through a mask") as notes:
+    with u._collective("assigning through a mask") as call:
         local = _local_mask(u, mask)
         if not isinstance(value, Base):
             value = _device.put(_device.admit(value, u.dtype), u.device)
@@ -56,27 +55,28 @@ def assign(u: Base, mask: Any, value: Any) -> None:
             raise ValueError("the values lie on another communicator or device than the array.")
         if value.ndim > 1:
             raise TypeError(f"the values for a mask must have 0 or 1 dimensions, not {value.ndim}.")
-        notes["the values"] = value.shape, getattr(value, "_layout", None)
+        call.notes["the values"] = value.shape, getattr(value, "_layout", None)
         if group.checks:
-            notes["the value"] = summary(value)
-    if not isinstance(value, Base) and value.size == 1:
-        xp.copyto(u._local, value.reshape(()), "unsafe", local)
-        return
-    flat, marks, stored = _chosen(u, local)
-    if value.shape != stored.shape:
-        raise ValueError(
-            f"cannot assign {value.size} values to the {stored.shape[0]} that are chosen."
-        )
-    if isinstance(value, Base):
-        mine = _transport.moved(value._local, value._layout._partition, stored, group)
-    else:
-        mine = value[slice(*stored.box(group.rank)[0])]
-    flat._local[marks] = mine
-    # Flattening may have moved or copied the elements, so they are brought back.
-    partition = u._layout._partition
-    if partition.split and partition.axes != (0,):
-        slabs = Partition.even(u.shape, (group.size,), (0,))
-        block = flat._local.reshape(u._layout._with(slabs).local_shape)
-        _transport.move_into(u._local, block, slabs, partition, group)
-    else:
-        u._local[...] = flat._local.reshape(u._local.shape)
+            call.notes["the value"] = summary(value)
+        call.agree()
+        if not isinstance(value, Base) and value.size == 1:
+            xp.copyto(u._local, value.reshape(()), "unsafe", local)
+            return
+        flat, marks, stored = _chosen(u, local)
+        if value.shape != stored.shape:
+            raise ValueError(
+                f"cannot assign {value.size} values to the {stored.shape[0]} that are chosen."
+            )
+        if isinstance(value, Base):
+            mine = _transport.moved(value._local, value._layout._partition, stored, group)
+        else:
+            mine = value[slice(*stored.box(group.rank)[0])]
+        flat._local[marks] = mine
+        # Flattening may have moved or copied the elements, so they are brought back.
+        partition = u._layout._partition
+        if partition.split and partition.axes != (0,):
+            slabs = Partition.even(u.shape, (group.size,), (0,))
+            block = flat._local.reshape(u._layout._with(slabs).local_shape)
+            _transport.move_into(u._local, block, slabs, partition, group)
+        else:
+            u._local[...] = flat._local.reshape(u._local.shape)

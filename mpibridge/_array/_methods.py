@@ -51,8 +51,8 @@ class Methods(Indexing):
                 )
             return count
 
-        with self._agreeing("view") as notes:
-            notes["dtype"] = new
+        with self._collective("view") as call:
+            call.notes["dtype"] = new
             shape = (*self.shape[:-1], scaled(self.shape[-1]))
             edges = tuple(
                 tuple(map(scaled, cuts)) if axis == self.ndim - 1 else cuts
@@ -134,13 +134,14 @@ class Methods(Indexing):
 
     def item(self, *index: int | tuple[int, ...]) -> complex:
         """One element as a Python number, as `numpy.ndarray.item` gives it. Collective."""
-        with self._agreeing("item") as notes:
+        with self._collective("item") as call:
             np.broadcast_to(0, self.shape).item(*index)  # type: ignore[arg-type]
             place = np.ravel(index or 0).tolist()
             if len(place) == 1:
                 place = np.unravel_index(place[0] % self.size, self.shape)
-            notes["the index"] = place = tuple(map(int, place))
-        return self[place].item()  # type: ignore[no-any-return]
+            call.notes["the index"] = place = tuple(map(int, place))
+            call.agree()
+            return self[place].item()  # type: ignore[no-any-return]
 
 
 class _Lacking(AttributeError, TypeError):

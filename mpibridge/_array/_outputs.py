@@ -1,4 +1,4 @@
-"""``out=`` for a result that has been computed in memory of its own."""
+"""The argument ``out=`` of a call that is not elementwise."""
 
 from __future__ import annotations
 
@@ -7,30 +7,59 @@ from typing import Literal
 import numpy as np
 
 from .. import _device
+from .._boxes import Shape
 from .._device import Array
-from ._base import Base
+from .._layout import Layout
+from . import _copies
+from ._base import Base, check_fits
+
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
-def deliver(
-    result: Array, out: Array | None, casting: Literal["same_kind", "unsafe"] = "same_kind"
-) -> Array:
+def check_out(
+    out: Array,
+    place: Layout | Shape,
+    dtype: np.dtype[np.generic],
+    device: str | None,
+    casting: Casting = "no",
+) -> None:
+    """Make sure that a result of `dtype` can be written into `out`, which it is about to be.
+
+    The `place` is the layout that `out` must lie on, or only its shape. With no `device` the result
+    is a plain array, and then `out` may be one too.
+    """
+    if isinstance(out, Base):
+        check_fits(out, "out", place if isinstance(place, Layout) else None, None, device)
+        block, shape = out._local, out.shape
+    elif device is None and _device.of(out):
+        block = _device.bare(out)
+        shape = block.shape
+    elif _device.of(out):
+        raise TypeError(
+            "a distributed result cannot be written into a plain array: out must be a DistArray. "
+            "Make it one, or assign the result's .gather(root=None)."
+        )
+    else:
+        kind = "a DistArray" if device else "an array"
+        raise TypeError(f"out must be {kind}, not {type(out).__name__}.")
+    if not isinstance(place, Layout) and shape != place:
+        raise ValueError(f"out has shape {shape}, but must have {place}.")
+    if block.dtype != dtype and not np.can_cast(dtype, block.dtype, casting):
+        raise TypeError(f"out has dtype {block.dtype}, which cannot hold a result of {dtype}.")
+    if not _device.writeable(block):
+        raise ValueError("out is read-only.")
+    _copies.note_write(block)
+
+
+def deliver(result: Array, out: Array | None, casting: Casting = "same_kind") -> Array:
     """Write `result` into `out`, on any layout, and give that back. With no `out`, give `result`.
 
     The ranks must have agreed on `out`, so that they raise alike.
     """
     if out is None:
         return result
-    if not isinstance(out, Base) and _device.of(out) is None:
-        raise TypeError(f"out must be an array, not {type(out).__name__}.")
-    if isinstance(result, Base) and not isinstance(out, Base):
-        raise TypeError(
-            "a distributed result cannot be written into a plain array. "
-            "Make out a DistArray, or assign the result's .gather(root=None)."
-        )
-    if out.shape != result.shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has {result.shape}.")
-    if not np.can_cast(result.dtype, out.dtype, casting):
-        raise TypeError(f"a result of {result.dtype} cannot be written into out, of {out.dtype}.")
+    device = result.device if isinstance(result, Base) else None
+    check_out(out, result.shape, result.dtype, device, casting)
     place = _device.of(out)
     out[...] = _device.put(result, place) if place else result
     return out

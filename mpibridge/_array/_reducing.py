@@ -35,7 +35,7 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-class Call(NamedTuple):
+class Request(NamedTuple):
     name: str
     axis: Axis
     dtype: Dtype
@@ -48,49 +48,59 @@ class Call(NamedTuple):
 
 
 class Reduction:
-    """Making one is collective. Until the end, its blocks keep the reduced axes at length 1."""
+    """Making one checks the arguments. Its blocks keep the reduced axes until the end."""
 
-    def __init__(self, u: Base, call: Call) -> None:
-        self._u, self._call, self._mask, self._dtype = u, call, None, call.dtype
-        with u._agreeing(call.name) as notes:
-            if call.where is not True:
-                layout, (_, mask) = align([u, call.where])
-                check_target(u, layout)
-                self._mask = u.xp.broadcast_to(u.xp.asarray(mask), u._local.shape)
-            self._result_dtype = self._rehearsed_dtype()
-            self._axes = normalize_axis_tuple(
-                range(u.ndim) if call.axis is None else call.axis, u.ndim
-            )
-            self._length = math.prod(u.shape[axis] for axis in self._axes)
-            if call.name.endswith(("min", "max")) and not self._length and call.initial is None:
-                raise ValueError(f"cannot take the {call.name} of no elements: shape is {u.shape}.")
-            if call.exact and u.dtype.char in "gG":
-                raise TypeError(f"an exact sum takes float64 at the most, not {u.dtype}.")
-            notes.update(axis=self._axes, keepdims=bool(call.keepdims), dtype=self._result_dtype)
-            notes.update(ddof=float(call.ddof), exact=call.exact, out=described(call.out, False))
-            notes.update(initial=described(call.initial), where=described(call.where))
+    def __init__(self, u: Base, request: Request) -> None:
+        self._u, self._request, self._mask, self._dtype = u, request, None, request.dtype
+        if request.where is not True:
+            layout, (_, mask) = align([u, request.where])
+            check_target(u, layout)
+            self._mask = u.xp.broadcast_to(u.xp.asarray(mask), u._local.shape)
+        self._result_dtype = self._rehearsed_dtype()
+        self._axes = normalize_axis_tuple(
+            range(u.ndim) if request.axis is None else request.axis, u.ndim
+        )
+        self._length = math.prod(u.shape[axis] for axis in self._axes)
+        if request.name.endswith(("min", "max")) and not self._length and request.initial is None:
+            raise ValueError(f"cannot take the {request.name} of no elements: shape is {u.shape}.")
+        if request.exact and u.dtype.char in "gG":
+            raise TypeError(f"an exact sum takes float64 at the most, not {u.dtype}.")
         _copies.note_read(u._local)
         # A result that is a single number can be left on the host, where the ranks combine it.
-        self._ends_on_host = not call.keepdims and self._mask is None
+        self._ends_on_host = not request.keepdims and self._mask is None
+
+    def notes(self) -> dict[str, object]:
+        """What the ranks must agree on."""
+        request = self._request
+        return {
+            "axis": self._axes,
+            "keepdims": bool(request.keepdims),
+            "dtype": self._result_dtype,
+            "ddof": float(request.ddof),
+            "exact": request.exact,
+            "out": described(request.out, False),
+            "initial": described(request.initial),
+            "where": described(request.where),
+        }
 
     def _rehearsed_dtype(self) -> np.dtype[np.generic]:
         """Make the call on one element, for NumPy's dtype and errors, alike on all ranks."""
-        call, sample = self._call, np.zeros((1,) * self._u.ndim, self._u.dtype)
-        given = {"dtype": call.dtype, "initial": call.initial}
+        request, sample = self._request, np.zeros((1,) * self._u.ndim, self._u.dtype)
+        given = {"dtype": request.dtype, "initial": request.initial}
         options: dict[str, object] = {key: x for key, x in given.items() if x is not None}
         if self._mask is not None:
             options["where"] = np.ones(1, self._mask.dtype)
-        kind = np.asarray(getattr(sample, call.name)(axis=call.axis, **options)).dtype
-        is_arithmetic = not call.name.endswith(("min", "max", "any", "all"))
-        if is_arithmetic and call.dtype is None and hasattr(call.out, "dtype"):
-            kind = np.result_type(kind, call.out)
+        kind = np.asarray(getattr(sample, request.name)(axis=request.axis, **options)).dtype
+        is_arithmetic = not request.name.endswith(("min", "max", "any", "all"))
+        if is_arithmetic and request.dtype is None and hasattr(request.out, "dtype"):
+            kind = np.result_type(kind, request.out)
             self._dtype = (
-                np.result_type(kind, self._u.dtype) if call.name in ("var", "std") else kind
+                np.result_type(kind, self._u.dtype) if request.name in ("var", "std") else kind
             )
         return kind
 
     def result(self) -> Array:
-        u, axes, name = self._u, self._axes, self._call.name
+        u, axes, name = self._u, self._axes, self._request.name
         if name.startswith("cum"):
             source = u if len(axes) == 1 else _combine.flatten(u)
             return source._wrap(
@@ -104,8 +114,8 @@ class Reduction:
             block = self._variance_or_std().astype(self._result_dtype, copy=False)
         else:
             block = self._plain_reduction()
-        partition = u._layout._partition.collapse(axes, self._call.keepdims)
-        if self._call.keepdims:
+        partition = u._layout._partition.collapse(axes, self._request.keepdims)
+        if self._request.keepdims:
             return u._result(_device.put(block, u.device), partition)
         return u._result(block.squeeze(axes), partition)
 
@@ -119,11 +129,11 @@ class Reduction:
 
     def _plain_reduction(self) -> Array:
         """A sum, a product, an extreme, ``any`` or ``all``."""
-        u, name, initial = self._u, self._call.name, self._call.initial
+        u, name, initial = self._u, self._request.name, self._request.initial
         block = self._masked(u._local, _NEUTRAL.get(name, initial))
         if name == "prod" and self._result_dtype.kind in "fc" and self._length > 1:
             return running_product(u, block, self._axes, self._result_dtype, initial)
-        if self._call.exact:
+        if self._request.exact:
             result = exact_sum(u, block, self._axes).astype(self._result_dtype)
         elif self._length or name in _NEUTRAL:
             result = self._across(block, name, self._dtype)
@@ -159,8 +169,8 @@ class Reduction:
             squares = squares.real**2 + squares.imag**2
         else:
             squares *= squares
-        xp, freedom = _device.xp_of(count), count - float(self._call.ddof)
-        result = self._across(squares, "sum", self._call.dtype) / xp.maximum(freedom, 0)
+        xp, freedom = _device.xp_of(count), count - float(self._request.ddof)
+        result = self._across(squares, "sum", self._request.dtype) / xp.maximum(freedom, 0)
         if (freedom <= 0).any():
             warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
-        return _device.xp_of(result).sqrt(result) if self._call.name == "std" else result
+        return _device.xp_of(result).sqrt(result) if self._request.name == "std" else result

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._base import Base, collective
+from ._base import Base
 from ._outputs import deliver
-from ._reducing import Axis, Call, Dtype, Mask, Out, Reduction
+from ._reducing import Axis, Dtype, Mask, Out, Reduction, Request
 
 
 class Reductions(Base):
@@ -29,7 +29,7 @@ class Reductions(Base):
         same bits. That takes some twenty passes over the array.
         """
         exact = exact and self.dtype.kind in "fc"
-        return self._reduce(Call("sum", axis, dtype, out, keepdims, initial, where, exact=exact))
+        return self._reduce(Request("sum", axis, dtype, out, keepdims, initial, where, exact=exact))
 
     def prod(
         self,
@@ -41,7 +41,7 @@ class Reductions(Base):
         where: Mask = True,
     ) -> Any:
         """As `numpy.prod`, over the whole array. Collective."""
-        return self._reduce(Call("prod", axis, dtype, out, keepdims, initial, where))
+        return self._reduce(Request("prod", axis, dtype, out, keepdims, initial, where))
 
     def min(
         self,
@@ -52,7 +52,7 @@ class Reductions(Base):
         where: Mask = True,
     ) -> Any:
         """As `numpy.min`, over the whole array. Collective."""
-        return self._reduce(Call("min", axis, None, out, keepdims, initial, where))
+        return self._reduce(Request("min", axis, None, out, keepdims, initial, where))
 
     def max(
         self,
@@ -63,19 +63,19 @@ class Reductions(Base):
         where: Mask = True,
     ) -> Any:
         """As `numpy.max`, over the whole array. Collective."""
-        return self._reduce(Call("max", axis, None, out, keepdims, initial, where))
+        return self._reduce(Request("max", axis, None, out, keepdims, initial, where))
 
     def any(
         self, axis: Axis = None, out: Out = None, keepdims: bool = False, *, where: Mask = True
     ) -> Any:
         """As `numpy.any`, over the whole array. Collective."""
-        return self._reduce(Call("any", axis, None, out, keepdims, where=where))
+        return self._reduce(Request("any", axis, None, out, keepdims, where=where))
 
     def all(
         self, axis: Axis = None, out: Out = None, keepdims: bool = False, *, where: Mask = True
     ) -> Any:
         """As `numpy.all`, over the whole array. Collective."""
-        return self._reduce(Call("all", axis, None, out, keepdims, where=where))
+        return self._reduce(Request("all", axis, None, out, keepdims, where=where))
 
     def mean(
         self,
@@ -87,7 +87,7 @@ class Reductions(Base):
         where: Mask = True,
     ) -> Any:
         """As `numpy.mean`, over the whole array. Collective."""
-        return self._reduce(Call("mean", axis, dtype, out, keepdims, where=where))
+        return self._reduce(Request("mean", axis, dtype, out, keepdims, where=where))
 
     def var(
         self,
@@ -100,7 +100,7 @@ class Reductions(Base):
         where: Mask = True,
     ) -> Any:
         """As `numpy.var`, over the whole array, and accurate under a large mean. Collective."""
-        return self._reduce(Call("var", axis, dtype, out, keepdims, where=where, ddof=ddof))
+        return self._reduce(Request("var", axis, dtype, out, keepdims, where=where, ddof=ddof))
 
     def std(
         self,
@@ -113,24 +113,27 @@ class Reductions(Base):
         where: Mask = True,
     ) -> Any:
         """As `numpy.std`, over the whole array, and accurate under a large mean. Collective."""
-        return self._reduce(Call("std", axis, dtype, out, keepdims, where=where, ddof=ddof))
+        return self._reduce(Request("std", axis, dtype, out, keepdims, where=where, ddof=ddof))
 
     def argmin(self, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Any:
         """As `numpy.argmin`: the global index of the first minimum. Collective."""
-        return self._reduce(Call("argmin", axis, None, out, keepdims))
+        return self._reduce(Request("argmin", axis, None, out, keepdims))
 
     def argmax(self, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Any:
         """As `numpy.argmax`: the global index of the first maximum. Collective."""
-        return self._reduce(Call("argmax", axis, None, out, keepdims))
+        return self._reduce(Request("argmax", axis, None, out, keepdims))
 
     def cumsum(self, axis: int | None = None, dtype: Dtype = None, out: Out = None) -> Any:
         """As `numpy.cumsum`; with no `axis`, the result is a 1-D `DistArray`. Collective."""
-        return self._reduce(Call("cumsum", axis, dtype, out))
+        return self._reduce(Request("cumsum", axis, dtype, out))
 
     def cumprod(self, axis: int | None = None, dtype: Dtype = None, out: Out = None) -> Any:
         """As `numpy.cumprod`; with no `axis`, the result is a 1-D `DistArray`. Collective."""
-        return self._reduce(Call("cumprod", axis, dtype, out))
+        return self._reduce(Request("cumprod", axis, dtype, out))
 
-    @collective
-    def _reduce(self, call: Call) -> Any:
-        return deliver(Reduction(self, call).result(), call.out, "unsafe")
+    def _reduce(self, request: Request) -> Any:
+        with self._collective(request.name) as call:
+            reduction = Reduction(self, request)
+            if call.compares:
+                call.agree(**reduction.notes())
+            return deliver(reduction.result(), request.out, "unsafe")

@@ -117,14 +117,15 @@ class Windows(Base):
         4.0
         """
         group, block = self._layout._group, self._local
-        with self._agreeing("window"):
+        with self._collective("window") as call:
             if not _device.writeable(block):
                 raise ValueError("the array is read-only.")
-        _copies.note_write(block)
-        memory = WindowMemory(group, _device.put(block, "cpu"))
-        before = _device.checksum(memory.values)
-        with group.agreeing("window"):  # Nobody reads a block before its owner has filled it.
-            self._lock(True)
+            _copies.note_write(block)
+            call.agree()
+            memory = WindowMemory(group, _device.put(block, "cpu"))
+            before = _device.checksum(memory.values)
+            with group.agreeing("window"):  # Nobody reads a block before its owner has filled it.
+                self._lock(True)
         window = Window(self, memory.window)
         _held.in_windows[window] = block
         try:

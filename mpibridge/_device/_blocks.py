@@ -78,7 +78,7 @@ def gpu_at(address: int) -> int | None:
 
 def current(block: Array) -> contextlib.AbstractContextManager[Any]:
     """A context in which CuPy works on the GPU of `block`."""
-    return _ON_THE_HOST if isinstance(block, np.ndarray) else block.device
+    return block.device if of(block) == "gpu" else _ON_THE_HOST
 
 
 def here(device: str) -> Callable[[], contextlib.AbstractContextManager[object]]:

@@ -180,7 +180,7 @@ def from_array(
     """
     users = communicator_for(layout, comm)
     group = _runtime.group_of(users)
-    with group.turn:
+    with group.lock:
         with group.agreeing(_CALL) as notes:
             check_comm(comm, users)
             device, reader = _device.resolve(device), _Reader(source)

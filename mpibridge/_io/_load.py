@@ -71,7 +71,7 @@ def open_together(
     """
     for _ in range(ATTEMPTS):
         with contextlib.ExitStack() as stack:
-            with group.turn:
+            with group.lock:
                 with group.agreeing(call):
                     sources = [stack.enter_context(open_source(path, name)) for path in paths]
                     unopened = others()
@@ -168,7 +168,7 @@ def load(
     """
     users = communicator_for(layout, comm)
     group = _runtime.group_of(users)
-    with group.turn:
+    with group.lock:
         with group.agreeing(_CALL):
             check_comm(comm, users)
             path, device = os.fsdecode(path), _device.resolve(device)

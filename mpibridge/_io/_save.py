@@ -63,7 +63,7 @@ def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = 
     groups = [v.layout._group for v in _values.leaves(values) if isinstance(v, DistArray)]
     group = groups[0] if groups else _runtime.group_of(_runtime.communicator(None))
     named = name is not None or isinstance(u, Mapping)
-    with group.turn:
+    with group.lock:
         with group.agreeing(_CALL) as notes:
             given = os.fsdecode(path)
             path, suffix = os.path.realpath(given), os.path.splitext(given.rstrip("/"))[1].lower()

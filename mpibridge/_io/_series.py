@@ -79,7 +79,7 @@ class Series:
         self._group = group = _runtime.group_of(self._comm)
         self._folder: Folder | None = None
         call = "mpibridge.Series"
-        with group.turn:
+        with group.lock:
             with group.agreeing(call) as notes:
                 h5py()
                 given, wanted = os.fsdecode(folder), _coordinates.checked_lengths(lengths)
@@ -160,7 +160,7 @@ class Series:
         >>> mb.Series("flow", lengths=(4, 3)).append(0.0, {"velocity": velocity}, {"step": 0})
         """
         group, call = self._group, "Series.append"
-        with group.turn, contextlib.ExitStack() as stack:
+        with group.lock, contextlib.ExitStack() as stack:
             with group.agreeing(call) as notes:
                 time = self._next_time(time)
                 sizes = [list(rows) for rows in self._points]
@@ -249,7 +249,7 @@ class Series:
         """
         comm, call = communicator_for(layout, self._comm), "Series.load"
         group = _runtime.group_of(comm)
-        with group.turn, contextlib.ExitStack() as stack:
+        with group.lock, contextlib.ExitStack() as stack:
             with group.agreeing(call) as notes:
                 snapshot, device = self._snapshot(index), _device.resolve(device)
                 path = os.path.join(self._path, filename(snapshot.number))
@@ -288,7 +288,7 @@ class Series:
         {'step': 50}
         """
         group, found = self._group, None
-        with group.turn:
+        with group.lock:
             with group.agreeing("Series.attrs") as notes:
                 snapshot = self._snapshot(index)
                 notes.update(folder=self._path, snapshot=snapshot)
@@ -328,7 +328,7 @@ class Series:
         []
         """
         group, call = self._group, "Series.truncate"
-        with group.turn:
+        with group.lock:
             with group.agreeing(call) as notes:
                 time = _checked_time(time)
                 notes.update(folder=self._path, time=time)

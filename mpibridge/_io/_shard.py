@@ -229,7 +229,7 @@ def shard(
     """
     comm = _runtime.communicator(comm)
     group = _runtime.group_of(comm)
-    with group.turn:
+    with group.lock:
         with group.agreeing("mpibridge.shard") as notes:
             if policy not in ("auto", "file", "data", "off"):
                 raise ValueError(f"policy is {policy!r}. Use 'auto', 'file', 'data' or 'off'.")

@@ -40,7 +40,7 @@ def _like(name: str, a: DistArray, dtype: DTypeLike | None = None) -> DistArray:
 for _name in ("empty", "zeros", "ones"):
     ATTRIBUTES.local(getattr(np, _name + "_like"))(functools.partial(_like, _name))
 ATTRIBUTES.local(np.copy)(as_function("copy"))
-ATTRIBUTES.collective(np.astype, agrees_itself=True)(as_function("astype"))
+ATTRIBUTES.collective_method(np.astype)(as_function("astype"))
 ATTRIBUTES.local(np.shape)(lambda a: a.shape)
 ATTRIBUTES.local(np.ndim)(lambda a: a.ndim)
 ATTRIBUTES.local(np.real)(lambda val: val.real)

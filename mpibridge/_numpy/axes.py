@@ -104,10 +104,9 @@ def broadcast_to(array: DistArray, shape: Axes, subok: bool = False) -> DistArra
     old, shift = partition_of(array), len(new_shape) - array.ndim
     shifted = old.renumber((1,) * shift + old.shape, {axis: axis + shift for axis in old.split})
     layout = array._layout._with(shifted.resplit(new_shape, shifted.axes))
-    if any(old.shape[axis] != new_shape[axis + shift] for axis in old.split):
-        with array._agreeing("numpy.broadcast_to along a split axis") as notes:
-            notes["shape"] = new_shape
-    with array._layout._group.turn:
+    is_local = all(old.shape[axis] == new_shape[axis + shift] for axis in old.split)
+    with array._collective("numpy.broadcast_to", hot=is_local) as call:
+        call.agree(shape=new_shape)
         return DistArray._wrap(_read_only(block_on(array, layout, array.device)), layout)
 
 
@@ -122,11 +121,10 @@ def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[DistArray, ..
 def unstack(x: DistArray, *, axis: int = 0) -> tuple[Array, ...]:
     axis = normalize_axis_index(axis, x.ndim)
     if axis in partition_of(x).split:
-        with x._agreeing("numpy.unstack along a split axis") as notes:
-            notes["axis"] = axis
-        if (partition := keeping_whole(partition_of(x), [axis])) is None:
-            return tuple(x[index] for index in range(len(x)))
-        with x._layout._group.turn:
+        with x._collective("numpy.unstack along a split axis") as call:
+            call.agree(axis=axis)
+            if (partition := keeping_whole(partition_of(x), [axis])) is None:
+                return tuple(x[index] for index in range(len(x)))
             x = watched_copy(moved(x, partition), x)
     return tuple(moveaxis(x, axis, 0))
 

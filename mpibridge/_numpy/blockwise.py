@@ -14,11 +14,10 @@ from .. import _device
 from .._array import DistArray, _copies
 from .._array._dispatch import dispatch, unsupported
 from .._array._elementwise import align, apply, check_target, compare_operands, note_reads
-from .._array._outputs import deliver
+from .._array._outputs import Casting, deliver
 from .._device import Array
 from .axes import broadcast_to, moveaxis
 from .placing import (
-    Casting,
     Operand,
     as_array,
     block_on,
@@ -289,10 +288,10 @@ def cross(
 def _with_whole_vectors(fields: list[Array]) -> list[Array]:
     """Both fields on one layout that does not split the last axis. Collective."""
     first = first_distributed(*fields)
-    with first._layout._group.turn:
-        with first._agreeing("numpy.cross along a split axis") as notes:
-            notes["the operands"] = [getattr(x, "layout", x.shape) for x in fields]
-            shape = np.broadcast_shapes(*(x.shape for x in fields))
+    with first._collective("numpy.cross along a split axis") as call:
+        call.notes["the operands"] = [getattr(x, "layout", x.shape) for x in fields]
+        shape = np.broadcast_shapes(*(x.shape for x in fields))
+        call.agree()
         even = slabs(first, shape, len(shape) - 1)
         partition = keeping_whole(even, [len(shape) - 1]) or even.renumber(shape, {})
         layout = first._layout._with(partition)

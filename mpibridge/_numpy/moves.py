@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import _boxes, _device
 from .._array import DistArray
 from .._array._elementwise import align
-from .._array._outputs import deliver
+from .._array._outputs import Casting, deliver
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._geometry import moves
@@ -24,7 +24,6 @@ from .order_statistics import sum_over_ranks
 from .padding import pad
 from .placing import (
     Axes,
-    Casting,
     Operand,
     allocated,
     as_array,

@@ -73,7 +73,7 @@ def _layout_of_entries(u: DistArray, index: Picking, in_c_order: bool = False) -
 def _entries(table: DistArray, index: Picking, layout: Layout) -> tuple[Array, ...]:
     """This rank's entries of each index array, flattened and checked against the bounds."""
     blocks = [block_on(array, layout, table.device) for array in index.arrays]
-    with table._agreeing("indexing with arrays"):
+    with table._layout._group.agreeing("indexing with arrays"):
         return tuple(in_range(b, n).reshape(-1) for b, n in zip(blocks, table.shape, strict=False))
 
 
@@ -173,7 +173,7 @@ def _rows_to_write(value: Array, layout: Layout, index: Picking, device: str) ->
 
 def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | None) -> None:
     """Assign, or apply ``ufunc.at``. Except for sums, repeated entries arrive in C order."""
-    with u._agreeing("writing through index arrays"):
+    with u._layout._group.agreeing("writing through index arrays"):
         if not _device.writeable(u._local):
             raise ValueError("assignment destination is read-only")
     index = read_index(key, u._layout)
@@ -199,7 +199,7 @@ def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | Non
             _device.write_at(ufunc, table._local, places, arrived)
         except Exception as failure:  # The other ranks need our part in the rounds that are left.
             failures.append(failure)
-    with u._agreeing("writing through index arrays"):
+    with u._layout._group.agreeing("writing through index arrays"):
         if failures:
             raise failures[0]
     _copies.note_write(u._local)

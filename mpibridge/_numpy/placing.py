@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -22,7 +21,6 @@ Operand = DistArray | ArrayLike
 """A distributed array, a NumPy or CuPy array, or whatever NumPy makes an array of."""
 
 Axes = int | Sequence[int]
-Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 MOST_IMBALANCE = 1.25
 """How much the largest block may grow when an array is moved to make some axes unsplit."""

@@ -23,9 +23,9 @@ from .topics import REDUCTIONS
 
 _METHODS = "sum prod mean var std min max any all argmin argmax cumsum cumprod"
 for _name in _METHODS.split():
-    REDUCTIONS.collective(getattr(np, _name), agrees_itself=True)(as_function(_name))
-REDUCTIONS.collective(np.amin, agrees_itself=True)(as_function("min"))
-REDUCTIONS.collective(np.amax, agrees_itself=True)(as_function("max"))
+    REDUCTIONS.collective_method(getattr(np, _name))(as_function(_name))
+REDUCTIONS.collective_method(np.amin)(as_function("min"))
+REDUCTIONS.collective_method(np.amax)(as_function("max"))
 
 
 def _masking_nans(method: str, u: DistArray, options: dict[str, Array]) -> Array:

@@ -193,11 +193,10 @@ def map_overlap(
     array([0, 9, 9, 9, 0])
     """
     group, partition = check_array(u, "u")._layout._group, partition_of(u)
-    with group.turn, _device.current(u._local):
-        with u._agreeing("mpibridge.map_overlap") as notes:
-            depths, modes = _depths(depth, u.ndim), _pad_modes(mode, u.ndim)
-            fill = _fill(cval if "constant" in modes else 0, u.dtype)
-            notes.update(depth=depths, mode=modes, cval=fill.item())
+    with u._collective("mpibridge.map_overlap") as call:
+        depths, modes = _depths(depth, u.ndim), _pad_modes(mode, u.ndim)
+        fill = _fill(cval if "constant" in modes else 0, u.dtype)
+        call.agree(depth=depths, mode=modes, cval=fill.item())
         if not u.size:
             return u.copy()
         _copies.note_read(u._local)
@@ -208,7 +207,7 @@ def map_overlap(
         both = [2 * depth for depth in depths]
         block = read_boxes(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
         del extended
-        with u._agreeing("the function of mpibridge.map_overlap"):
+        with group.agreeing("the function of mpibridge.map_overlap"):
             block = _checked_call(function, block) if u._local.size else None
         dtypes = group.allgather(None if block is None else block.dtype)
         dtype = np.result_type(*(dtype for dtype in dtypes if dtype is not None))

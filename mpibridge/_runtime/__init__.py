@@ -1,18 +1,21 @@
 """Starting and ending MPI, waiting for it, and agreeing on errors."""
 
+from ._collective import Collective
 from ._cores import threads_per_rank
 from ._datatypes import box_type
 from ._ending import abort
 from ._group import Deserted, Group
 from ._library import cannot_load, library, path_of
 from ._startup import communicator, cuda_aware, group_of, mpi, prepare, print
-from ._waiting import wait, wait_any
+from ._waiting import blocking, wait, wait_any
 from ._wrapped import recast, unwrapped
 
 __all__ = [
+    "Collective",
     "Deserted",
     "Group",
     "abort",
+    "blocking",
     "box_type",
     "cannot_load",
     "communicator",

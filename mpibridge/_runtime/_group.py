@@ -10,12 +10,12 @@ import time
 import zlib
 from array import array
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _gpus, _settings, _warnings
 from .._warnings import warn
 from ._awareness import awareness
-from ._turns import RACE, Turn
+from ._lock import RACE, CallLock
 from ._waiting import wait
 from ._wrapped import unwrapped
 
@@ -32,6 +32,11 @@ class Deserted(RuntimeError):
     def __init__(self, message: str, rank: int = 0) -> None:
         super().__init__(message)
         self.rank = rank
+
+
+class RunningCall(Protocol):
+    name: str
+    thread: int
 
 
 class Group:
@@ -56,7 +61,10 @@ class Group:
         self._aware = bool(awareness())
         self._refusal = ""
         self._unanswered: list[tuple[Request, array[int], array[int]]] = []
-        self.turn = Turn(self.size == 1, self._end_after_race)
+        self.lock = CallLock(self.size == 1, self._end_after_race)
+        self.call: RunningCall | None = None
+        self.has_agreed = False
+        """The outermost collective call that is under way, and whether the ranks agree on it."""
         self.transport = "mpi"
         """``MPIBRIDGE_TRANSPORT`` at the last agreement, so that it is the same on all ranks."""
         self.desertions = 0
@@ -104,27 +112,33 @@ class Group:
         return [pickle.loads(everyone[start:stop]) for start, stop in edges]
 
     @contextlib.contextmanager
-    def agreeing(self, call: str) -> Iterator[dict[str, object]]:
-        """Run the checks of a collective call, and then fail on every rank or on none.
+    def agreeing(self, step: str) -> Iterator[dict[str, object]]:
+        """Run a step that may fail on only some ranks, and then fail on every rank or on none.
 
-        The body must not communicate. It writes what has to be the same on all ranks into the
-        dict that it is given. When all is well, this costs one reduction of a few integers.
-        The first call that notes the device "gpu" also looks at how the ranks share their GPUs.
+        The body must not communicate. It may write notes into the dict that it is given.
         """
-        comm = self.comm
         notes: dict[str, object] = {}
-        error = None
         try:
             yield notes
-            notes["MPIBRIDGE_TRANSPORT"] = transport = _settings.transport()
-        except Exception as caught:
-            error = caught
-        if self.size > 1:
-            with self.turn:
-                self._compare(comm, call, {k: _by_value(v) for k, v in notes.items()}, error)
-        if error is not None:
-            raise error
-        self.transport = transport
+        except Exception as error:
+            self.agree(step, notes, error)
+            raise
+        self.agree(step, notes, None)
+
+    def agree(self, call: str, notes: dict[str, object], error: Exception | None) -> None:
+        """Raise on every rank if any has an `error`, or if the calls or the notes differ.
+
+        When all is well, this costs one reduction of a few integers. The first call that notes the
+        device "gpu" also looks at how the ranks share their GPUs.
+        """
+        comm = self.comm
+        if self.size == 1:
+            return
+        transport = _settings.raw("TRANSPORT")
+        compared = {name: _by_value(note) for name, note in notes.items()}
+        with self.lock:
+            self._compare(comm, call, compared | {"MPIBRIDGE_TRANSPORT": transport}, error)
+        self.transport = _settings.choice("TRANSPORT", "MPIBRIDGE_TRANSPORT", transport)
         if self._may_check_gpus and notes.get("device") == "gpu":
             self._may_check_gpus = False
             if complaint := _gpus.crowding(self.allgather(_gpus.seat())):
@@ -175,7 +189,8 @@ class Group:
             self._unanswered.append(self._vote(self._comm, True, 0, raced=True))
 
     def _after_fork(self) -> None:
-        self.turn = Turn(self.size == 1, self._end_after_race)  # Its holder is not in this process.
+        self.lock = CallLock(self.size == 1, self._end_after_race)  # Its holder is not here.
+        self.call, self.has_agreed = None, False
         if self.size > 1:
             self._refusal = (
                 "this process was forked from a rank, and MPI does not know it. Make collective "

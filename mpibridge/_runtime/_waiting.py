@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from types import CodeType
+from typing import TYPE_CHECKING, TypeVar
 
 from ._cores import cores_per_rank
 
@@ -11,6 +13,18 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Request
 
 
+Function = TypeVar("Function", bound=Callable[..., object])
+
+blocking_code: set[CodeType] = set()
+
+
+def blocking(function: Function) -> Function:
+    """Tell the watchdog that a thread which stays in this function is waiting for other ranks."""
+    blocking_code.add(function.__code__)
+    return function
+
+
+@blocking
 def wait(requests: list[Request]) -> None:
     """Wait until all `requests` are complete."""
     if not requests:
@@ -23,6 +37,7 @@ def wait(requests: list[Request]) -> None:
         os.sched_yield()
 
 
+@blocking
 def wait_any(requests: list[Request]) -> int:
     """Wait until one of `requests` is complete, and give its index."""
     if cores_per_rank() >= 1:

@@ -14,15 +14,8 @@ import time
 from types import FrameType
 
 from ._ending import abort
-
-_WAITING_MODULES = (
-    "mpibridge._runtime._waiting",
-    "mpibridge.mpi._calls",
-    "mpibridge.mpi._completion",
-    "mpibridge.mpi._dispatch",
-    "mpibridge.mpi._request",
-    "mpibridge.mpi._wrap",
-)
+from ._group import groups
+from ._waiting import blocking_code
 
 
 @functools.cache
@@ -45,28 +38,25 @@ def _look(since: dict[int, float], seconds: float) -> dict[int, float]:
     """Since when each waiting thread has been in its call. No frame is kept, nor its arrays."""
     now, found = time.monotonic(), {}
     for thread, frame in sys._current_frames().items():
-        if _module(frame) not in _WAITING_MODULES:
+        if frame.f_code not in blocking_code:
             continue
         # Clearing this flag marks the frame as seen. Its id would not do: a later call's frame
         # may get the same one.
         is_new, frame.f_trace_lines = frame.f_trace_lines, False
         found[thread] = now if is_new else since.get(thread, now)
         if now - found[thread] >= seconds:
-            abort(f"has waited for {seconds:g} s (MPIBRIDGE_TIMEOUT) {_whereabouts(frame)}")
+            abort(f"has waited for {seconds:g} s (MPIBRIDGE_TIMEOUT) {_whereabouts(thread, frame)}")
     return found
 
 
-def _whereabouts(frame: FrameType) -> str:
-    """Name the outermost of our calls on the stack, and the line that made it."""
-    call = frame
+def _whereabouts(thread: int, frame: FrameType) -> str:
+    """Name the call that a thread is in, and the user's line that made it."""
+    name = frame.f_code.co_name
     while frame.f_back and _module(frame).startswith(("mpibridge", "contextlib", "numpy")):
-        # Decorators and NumPy's dispatch are not what the user called.
-        if _module(frame).startswith("mpibridge") and "<locals>" not in frame.f_code.co_qualname:
-            call = frame
-        frame = frame.f_back
-    name = call.f_code.co_name
-    if name == "__array_function__":
-        name = call.f_locals["function"].__name__
+        name, frame = frame.f_code.co_name, frame.f_back
+    # A call of `mpibridge.mpi` has no group, and goes by the name of its function.
+    calls = [group.call for group in groups]
+    name = next((call.name for call in calls if call and call.thread == thread), name)
     path, line = frame.f_code.co_filename, frame.f_lineno
     source = linecache.getline(path, line).strip()
     return (

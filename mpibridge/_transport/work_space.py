@@ -14,7 +14,7 @@ from .._geometry.pieces import WORK, Buffer
 
 
 class WorkSpace(Protocol):
-    """It holds nothing between calls, and only the thread that has the group's turn uses it."""
+    """It holds nothing between calls, and only the thread that holds the group's lock uses it."""
 
     node: frozenset[int]
     """The ranks that reach each other's work space."""

@@ -141,36 +141,36 @@ def transform(
     orthogonalize: bool | None = None,
 ) -> DistArray:
     forward, group = function.forward, check_array(x, "x").layout._group
-    with group.turn, _device.current(x._local):
-        with x._agreeing(f"mpibridge.fft.{function.name}") as notes:
-            shape, axes = _shape_and_axes(function, x.shape, s, axes)
-            dtype = physical_dtype(function, x.dtype)
-            norm, engine = check_norm(norm), check_engine(engine)
-            workers = check_workers(workers, engine)
-            if type not in (1, 2, 3, 4):
-                raise ValueError(f"type is {type!r}. Use 1, 2, 3 or 4.")
-            kind = "fft" if function.family == "fft" else f"{function.family}{int(type)}"
-            kinds = (kind,) * len(axes)
-            orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
-            notes.update(s=shape, axes=axes, type=kinds, norm=(norm, orthogonal), engine=engine)
-            transport = _settings.transport()
-            if not axes and not function.halves and out is None:
-                return x.copy()  # As SciPy does.
-            check_points(shape, axes, kinds)
-            start, end = end_layouts(function, x.layout._after(None), shape, axes)
-            physical, spectral = (start, end) if forward else (end, start)
-            if function.is_hermitian:
-                norm = _OPPOSITE_NORM[norm]
-            effort = "estimate" if math.prod(shape) < MEASURED_FROM else "measure"
-            wanted = Transform(
-                *(physical, spectral, dtype, axes, kinds, norm, orthogonal),
-                *(x.device, effort, workers, transport),
-            )
-            if out is not None:
-                check_out(out, *wanted.result(forward), x.device)
-            identity = physical._partition, spectral._partition, _device.gpu_of(x.local)
-            chosen = _engine(engine, wanted, identity)
-            chosen.prepare(forward)
+    with x._collective(f"mpibridge.fft.{function.name}") as call:
+        shape, axes = _shape_and_axes(function, x.shape, s, axes)
+        dtype = physical_dtype(function, x.dtype)
+        norm, engine = check_norm(norm), check_engine(engine)
+        workers = check_workers(workers, engine)
+        if type not in (1, 2, 3, 4):
+            raise ValueError(f"type is {type!r}. Use 1, 2, 3 or 4.")
+        kind = "fft" if function.family == "fft" else f"{function.family}{int(type)}"
+        kinds = (kind,) * len(axes)
+        orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
+        call.notes.update(s=shape, axes=axes, type=kinds, norm=(norm, orthogonal), engine=engine)
+        transport = _settings.transport()
+        if not axes and not function.halves and out is None:
+            return x.copy()  # As SciPy does.
+        check_points(shape, axes, kinds)
+        start, end = end_layouts(function, x.layout._after(None), shape, axes)
+        physical, spectral = (start, end) if forward else (end, start)
+        if function.is_hermitian:
+            norm = _OPPOSITE_NORM[norm]
+        effort = "estimate" if math.prod(shape) < MEASURED_FROM else "measure"
+        wanted = Transform(
+            *(physical, spectral, dtype, axes, kinds, norm, orthogonal),
+            *(x.device, effort, workers, transport),
+        )
+        if out is not None:
+            check_out(out, *wanted.result(forward), x.device)
+        identity = physical._partition, spectral._partition, _device.gpu_of(x.local)
+        chosen = _engine(engine, wanted, identity)
+        chosen.prepare(forward)
+        call.agree()
         chosen.connect()
         if not start._is(x.layout):
             block = _transport.moved(x.local, x.layout._partition, start._partition, group)

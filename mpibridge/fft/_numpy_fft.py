@@ -16,8 +16,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from .._array import DistArray, check_array, check_out
-from .._array._base import check_together
-from .._array._dispatch import described
 from .._boxes import Shape
 from .._numpy.topics import TRANSFORMS
 from .._warnings import users_line
@@ -107,16 +105,6 @@ def _result_dtype(function: Function, dtype: np.dtype[np.generic], count: int) -
     return np.result_type(physical, np.complex64)
 
 
-def _check_out(out: DistArray, a: DistArray, shape: Shape, dtype: np.dtype[np.generic]) -> None:
-    """NumPy's `out` may have any dtype of the result's kind, and ours may lie on any layout."""
-    check_together([a, check_array(out, "out")])
-    check_out(out, out.layout, out.dtype, a.device)
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, but must have {shape}.")
-    if not np.can_cast(dtype, out.dtype, "same_kind"):
-        raise TypeError(f"out has dtype {out.dtype}, which cannot hold a result of {dtype}.")
-
-
 def _can_write(step: Step, a: DistArray, out: DistArray) -> bool:
     """Whether the transform's result has the layout and dtype of `out`."""
     lengths = dict(enumerate(a.shape)) | dict(zip(step.axes, step.points, strict=True))
@@ -130,31 +118,28 @@ def _can_write(step: Step, a: DistArray, out: DistArray) -> bool:
 def _transform(
     function: Function,
     a: DistArray,
-    read_axes: Callable[[], Sequence[tuple[int, int | None]]],
+    wanted: Sequence[tuple[int, int | None]],
     norm: str | None,
     out: DistArray | None,
 ) -> DistArray:
-    """`read_axes` gives each axis with its length. It is called where all ranks learn of errors."""
-    with check_array(a, "a").layout._group.turn:
-        with a._agreeing(f"numpy.fft.{function.name}") as notes:
-            steps, shape = _one_by_one(function, a.shape, read_axes())
-            dtype = _result_dtype(function, a.dtype, len(steps))
-            if out is not None:
-                _check_out(out, a, shape, dtype)
-            notes["the axes and lengths"] = [step.axes + step.points for step in steps]
-            notes.update(norm=check_norm(norm), out=described(out))
-        if not steps:
-            a = a.copy()
-        steps = _joined(function, steps)
-        for step in steps:
-            is_direct = out is not None and len(steps) == 1 and _can_write(step, a, out)
-            target = out if is_direct else None
-            a = transform(step.function, a, step.points, step.axes, norm, None, target, None)
-        if out is None:
-            return a if a.dtype == dtype else a.astype(dtype)
-        if a is not out:
-            out[...] = a
-        return out
+    """`wanted` has each axis with its length."""
+    check_norm(norm)
+    steps, shape = _one_by_one(function, check_array(a, "a").shape, wanted)
+    dtype = _result_dtype(function, a.dtype, len(steps))
+    if out is not None:
+        check_out(out, shape, dtype, a.device, "same_kind")
+    if not steps:
+        a = a.copy()
+    steps = _joined(function, steps)
+    for step in steps:
+        is_direct = out is not None and len(steps) == 1 and _can_write(step, a, out)
+        target = out if is_direct else None
+        a = transform(step.function, a, step.points, step.axes, norm, None, target, None)
+    if out is None:
+        return a if a.dtype == dtype else a.astype(dtype)
+    if a is not out:
+        out[...] = a
+    return out
 
 
 def _in_1d(function: Function) -> Callable[..., DistArray]:
@@ -165,10 +150,7 @@ def _in_1d(function: Function) -> Callable[..., DistArray]:
         norm: str | None = None,
         out: DistArray | None = None,
     ) -> DistArray:
-        def read_axes() -> list[tuple[int, int | None]]:
-            return [(normalize_axis_index(axis, a.ndim), n)]
-
-        return _transform(function, a, read_axes, norm, out)
+        return _transform(function, a, [(normalize_axis_index(axis, np.ndim(a)), n)], norm, out)
 
     return stand_in
 
@@ -181,10 +163,7 @@ def _in_nd(function: Function, default_axes: Shape | None = None) -> Callable[..
         norm: str | None = None,
         out: DistArray | None = None,
     ) -> DistArray:
-        def read_axes() -> list[tuple[int, int | None]]:
-            return _with_defaults(function, a.shape, s, axes)
-
-        return _transform(function, a, read_axes, norm, out)
+        return _transform(function, a, _with_defaults(function, np.shape(a), s, axes), norm, out)
 
     return stand_in
 
@@ -200,7 +179,7 @@ for _form, _functions in (
     (_in_nd, {"fftn": FFTN, "ifftn": IFFTN, "rfftn": RFFTN, "irfftn": IRFFTN}),
 ):
     for _name, _function in _functions.items():
-        _enter = TRANSFORMS.collective(getattr(np.fft, _name), agrees_itself=True)
+        _enter = TRANSFORMS.collective(getattr(np.fft, _name))
         _enter(_form(_function.named(_name)))
 
 

@@ -15,6 +15,7 @@ from .._array import DistArray
 from .._array._base import check_floating
 from .._array._creation import along, check_holds_points, check_lengths
 from .._layout import Layout, check_layout
+from .._runtime import Collective
 from . import _grid
 from ._arguments import (
     check_axes,
@@ -92,7 +93,7 @@ class Plan:
         effort: str = "measure",
         workers: int | None = None,
     ) -> None:
-        with check_layout(layout)._group.agreeing("mpibridge.fft.Plan") as notes:
+        with Collective("mpibridge.fft.Plan", check_layout(layout)._group) as call:
             dtype = cast(Inexact, np.dtype(dtype))
             check_floating(dtype)
             if effort not in _EFFORTS:
@@ -102,9 +103,9 @@ class Plan:
             check_points(layout.shape, axes, kinds)
             self._lengths = check_lengths(2 * math.pi if lengths is None else lengths, len(axes))
             norm, device, engine = check_norm(norm), _device.resolve(device), check_engine(engine)
-            notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
-            notes.update(kinds=kinds, norm=norm, dealias=dealias, device=device, engine=engine)
-            notes["compiling at any size"] = effort in ALWAYS_COMPILING
+            call.notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
+            call.notes.update(kinds=kinds, norm=norm, dealias=dealias, device=device, engine=engine)
+            call.notes["compiling at any size"] = effort in ALWAYS_COMPILING
             transport = _settings.transport()
             workers = check_workers(workers, engine)
             halved = halved_axis(dtype, axes, kinds)
@@ -116,11 +117,11 @@ class Plan:
                 *(layout, spectral, dtype, axes, kinds, norm, norm == "ortho"),
                 *(device, effort, workers, transport),
             )
-            self._runner = Runner(engine, self._transform, self._bands, list(notes.items()))
-        self._choices = {"dealias": dealias, "engine": engine}
-        self._differentiated: dict[int, Plan] = {}
-        self._wavenumbers: dict[Inexact, tuple[DistArray, ...]] = {}
-        with layout._group.turn:
+            self._runner = Runner(engine, self._transform, self._bands, list(call.notes.items()))
+            call.agree()
+            self._choices = {"dealias": dealias, "engine": engine}
+            self._differentiated: dict[int, Plan] = {}
+            self._wavenumbers: dict[Inexact, tuple[DistArray, ...]] = {}
             self._runner.engine.connect()
 
     @property

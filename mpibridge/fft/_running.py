@@ -8,6 +8,7 @@ from .. import _device
 from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
 from .._layout import Layout
+from .._runtime import Collective
 from . import _engines
 from ._kinds import Inexact
 from ._planner.bands import Bands
@@ -57,14 +58,14 @@ class Runner:
         return u._layout._partition.shape[: -self._ndim] if isinstance(u, DistArray) else ()
 
     def run(self, forward: bool, u: DistArray, out: DistArray | None) -> DistArray:
-        group = self._group
-        with group.turn:
-            stack = self.stack_of(u)
-            known = self._stacked.get(stack) if stack else self._single
-            if known is None or group.checks:
-                with group.agreeing(f"a plan's {'forward' if forward else 'inverse'}") as notes:
-                    _Ends.of(self._transform.stacked(stack)).check(forward, u, out)
-                    notes.update({"the plan": self._notes, "the shape of the components": stack})
+        stack = self.stack_of(u)
+        known = self._stacked.get(stack) if stack else self._single
+        name = "a plan's forward" if forward else "a plan's inverse"
+        with Collective(name, self._group, hot=known is not None) as call:
+            if call.compares:
+                _Ends.of(self._transform.stacked(stack)).check(forward, u, out)
+                call.notes.update({"the plan": self._notes, "the shape of the components": stack})
+                call.agree()
             engine, ends = known or self._add(stack)
             ends.check(forward, u, out)
             return engine.run(forward, u, out)

@@ -29,7 +29,7 @@ def call(
     is_ours = name in _PACKAGE.__all__
     if not is_ours or given.pop("plan", None) is not None:
         # Ranks that were given no plan meet this in the transform's own agreement.
-        with x._agreeing(f"mpibridge.fft.{name}"):
+        with x._collective(f"mpibridge.fft.{name}"):
             raise unsupported(f"scipy.fft.{name}" + (" with plan=" if is_ours else ""))
     if given.get("workers") is None:
         given["workers"] = scipy.fft.get_workers()

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .. import _device, _transport
 from .._array import DistArray, _combine, check_array
-from .._array._dispatch import described, unsupported
+from .._array._dispatch import unsupported
 from .._device import Array
 from .._numpy.placing import partition_of, slabs, wrapped
 from .._numpy.topics import PRODUCTS
@@ -30,12 +30,11 @@ def _span(shape: tuple[int, ...], k: int) -> tuple[int, int]:
     return first, max(0, min(shape[0], shape[1] - k) - first)
 
 
-@PRODUCTS.collective(np.diag, agrees_itself=True)
+@PRODUCTS.collective(np.diag)
 def diag(v: DistArray, k: int = 0) -> Any:
-    with v._agreeing("numpy.diag") as notes:
-        notes["k"] = k = operator.index(k)
-        if v.ndim > 2:
-            raise ValueError("Input must be 1- or 2-d.")
+    k = operator.index(k)
+    if v.ndim > 2:
+        raise ValueError("Input must be 1- or 2-d.")
     partition, group = partition_of(v), v.layout._group
     if v.ndim == 1:
         n = v.size + abs(k)
@@ -59,7 +58,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
     return whole[first : first + count]
 
 
-@PRODUCTS.collective(np.trace, agrees_itself=True)
+@PRODUCTS.collective(np.trace)
 def trace(a: DistArray, offset: int = 0, *, dtype: DTypeLike | None = None) -> Any:
     if a.ndim != 2:
         raise (
@@ -70,25 +69,23 @@ def trace(a: DistArray, offset: int = 0, *, dtype: DTypeLike | None = None) -> A
     return _device.put(diag(a, offset).sum(dtype=dtype), "cpu")[()]
 
 
-@PRODUCTS.collective(np.fill_diagonal, agrees_itself=True)
+@PRODUCTS.collective(np.fill_diagonal)
 def fill_diagonal(a: DistArray, val: Any) -> None:
-    with check_array(a, "a")._agreeing("numpy.fill_diagonal") as notes:
-        if a.ndim != 2:
-            raise (
-                unsupported("numpy.fill_diagonal of more than two axes")
-                if a.ndim > 2
-                else ValueError("array must be at least 2-d")
+    if check_array(a, "a").ndim != 2:
+        raise (
+            unsupported("numpy.fill_diagonal of more than two axes")
+            if a.ndim > 2
+            else ValueError("array must be at least 2-d")
+        )
+    if not _device.writeable(a.local):
+        raise ValueError("the array is read-only.")
+    if isinstance(val, DistArray):
+        if val.shape != (min(a.shape),):
+            raise ValueError(
+                f"the diagonal has {min(a.shape)} elements, the values shape {val.shape}."
             )
-        if not _device.writeable(a.local):
-            raise ValueError("the array is read-only.")
-        if isinstance(val, DistArray):
-            if val.shape != (min(a.shape),):
-                raise ValueError(
-                    f"the diagonal has {min(a.shape)} elements, the values shape {val.shape}."
-                )
-        else:
-            val = _device.put(_device.admit(val, a.dtype), "cpu").astype(a.dtype).ravel()
-        notes["the values"] = described(val)
+    else:
+        val = _device.put(_device.admit(val, a.dtype), "cpu").astype(a.dtype).ravel()
     square, first = _square(a, 0)
     if isinstance(val, DistArray):
         rows = partition_of(a).collapse([1], keepdims=False).window(((0, val.size),))

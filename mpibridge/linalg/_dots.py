@@ -11,13 +11,11 @@ from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array import DistArray
-from .._array._base import check_dtype, check_together
-from .._array._dispatch import described, distributed
-from .._array._elementwise import note_reads
-from .._array._outputs import deliver
+from .._array._base import check_dtype
+from .._array._outputs import Casting, deliver
 from .._boxes import Shape
 from .._device import Array
-from .._numpy.placing import Casting, Operand, as_array, first_distributed, tiny_like
+from .._numpy.placing import Operand, as_array, first_distributed, tiny_like
 from .._numpy.reshaping import reshaped
 from .._numpy.topics import PRODUCTS
 from ._contraction import LETTERS, Contraction, Term, contract
@@ -148,18 +146,13 @@ def vecdot(
     return deliver(contract("numpy.vecdot", terms, output, multiply, dtype), target, "unsafe")
 
 
-@PRODUCTS.collective(np.vdot, agrees_itself=True)
+@PRODUCTS.collective(np.vdot)
 def vdot(a: Operand, b: Operand, /) -> Array:
     u = first_distributed(a, b)
-    with u._layout._group.turn:
-        with u._agreeing("numpy.vdot") as notes:
-            x, y = as_array(a), as_array(b)
-            check_together(list(distributed([x, y])))
-            if x.size != y.size:
-                raise ValueError(f"vdot needs operands of one size, not {x.shape} and {y.shape}.")
-            dtype = rehearse(np.vdot, x, y)
-            notes["the operands"] = described([x, y])
-        note_reads([x, y])
-        x, y = _in_shape(x, u.shape), _in_shape(y, u.shape)
-        terms = [Term(array, LETTERS[: array.ndim]) for array in (x, y)]
-        return contract("numpy.vdot", terms, "", u.xp.vdot, dtype)
+    x, y = as_array(a), as_array(b)
+    if x.size != y.size:
+        raise ValueError(f"vdot needs operands of one size, not {x.shape} and {y.shape}.")
+    dtype = rehearse(np.vdot, x, y)
+    x, y = _in_shape(x, u.shape), _in_shape(y, u.shape)
+    terms = [Term(array, LETTERS[: array.ndim]) for array in (x, y)]
+    return contract("numpy.vdot", terms, "", u.xp.vdot, dtype)

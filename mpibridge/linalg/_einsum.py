@@ -13,10 +13,9 @@ from numpy.typing import DTypeLike
 from .. import _device
 from .._array import DistArray
 from .._array._dispatch import unsupported
-from .._array._outputs import deliver
+from .._array._outputs import Casting, deliver
 from .._device import Array
 from .._numpy.placing import (
-    Casting,
     as_array,
     moved,
     partition_of,

@@ -21,18 +21,16 @@ TOLERANCE = {4: 1e-5, 8: 1e-10}
 MOST_STEPS = 3000
 
 
-@PRODUCTS.collective(np.linalg.norm, agrees_itself=True)
+@PRODUCTS.collective(np.linalg.norm)
 def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    with x._agreeing("numpy.linalg.norm") as notes:
-        axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
-        if len(axes) not in (1, 2) and not (axis is None and ord is None):
-            raise ValueError("Improper number of dimensions to norm.")
-        if len(axes) == 2 and ord == 2 and x.ndim > 2:
-            raise unsupported("the matrix norm of order 2 of a stack of matrices")
-        if len(axes) == 2 and ord in (-2, "nuc"):
-            raise unsupported(f"the matrix norm of order {ord!r}")
-        np.linalg.norm(np.ones((1,) * len(axes)), ord)  # NumPy's own error for a bad order.
-        notes.update(axis=axes, ord=ord if ord is None or isinstance(ord, str) else float(ord))
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if len(axes) not in (1, 2) and not (axis is None and ord is None):
+        raise ValueError("Improper number of dimensions to norm.")
+    if len(axes) == 2 and ord == 2 and x.ndim > 2:
+        raise unsupported("the matrix norm of order 2 of a stack of matrices")
+    if len(axes) == 2 and ord in (-2, "nuc"):
+        raise unsupported(f"the matrix norm of order {ord!r}")
+    np.linalg.norm(np.ones((1,) * len(axes)), ord)  # NumPy's own error for a bad order.
     if len(axes) == 2 and ord == 2:
         x = x if x.dtype.char in "fdFD" else x.astype(float)
         largest = _largest_singular_value(x if x.shape[0] >= x.shape[1] else x.T)
@@ -45,7 +43,7 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
     return result if result.ndim else _device.put(result, "cpu")[()]  # The sums may be plain.
 
 
-@PRODUCTS.collective(np.linalg.matrix_norm, agrees_itself=True)
+@PRODUCTS.collective(np.linalg.matrix_norm)
 def matrix_norm(
     x: DistArray, /, *, keepdims: bool = False, ord: float | str | None = "fro"
 ) -> Array:

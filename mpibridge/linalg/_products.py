@@ -12,11 +12,13 @@ from .._array import DistArray, check_array
 from .._array._combine import summing_dtype
 from .._array._core import SparseMatrix
 from .._array._dispatch import described, distributed, unsupported
+from .._array._outputs import check_out, deliver
 from .._boxes import Partition, even_edges
 from .._device import Array
 from .._layout import check_same_particles
 from .._numpy.placing import first_distributed, partition_of, slabs, wrapped
 from .._numpy.topics import PRODUCTS
+from .._runtime import Collective
 from . import _ring
 from ._ring import Matrix
 
@@ -104,27 +106,30 @@ def _product(
     return result.split(axis, edges, group)
 
 
-@PRODUCTS.collective(np.matmul, agrees_itself=True)
+@PRODUCTS.collective(np.matmul)
 def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
     first = first_distributed(a, b, out)
     group, xp = first.layout._group, first.xp
     block = first._block
-    with group.turn, _device.current(block.data if isinstance(first, SparseMatrix) else block):
-        with group.agreeing("matmul") as notes:
-            a, b = _on_one_device((a, b), first)
-            if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-                raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit together.")
-            if max(a.ndim, b.ndim) > 2 or options:
-                raise unsupported("matmul of stacks of matrices, or with other options than out,")
-            if isinstance(a, SparseMatrix) and isinstance(b, SparseMatrix):
-                raise unsupported("the product of two sparse matrices")
-            check_same_particles(x._layout for x in distributed([a, b]))
-            shape, dtype = a.shape[:-1] + b.shape[1:], np.result_type(a.dtype, b.dtype)
-            notes["the operands"] = described([a, b])
-            if out is not None:
-                _check_out(out, first, shape, dtype)
-                notes["out"] = described(out)
+    with Collective(
+        "matmul", group, block.data if isinstance(first, SparseMatrix) else block
+    ) as call:
+        a, b = _on_one_device((a, b), first)
+        if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+            raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit together.")
+        if max(a.ndim, b.ndim) > 2 or options:
+            raise unsupported("matmul of stacks of matrices, or with other options than out,")
+        if isinstance(a, SparseMatrix) and isinstance(b, SparseMatrix):
+            raise unsupported("the product of two sparse matrices")
+        check_same_particles(x._layout for x in distributed([a, b]))
+        shape, dtype = a.shape[:-1] + b.shape[1:], np.result_type(a.dtype, b.dtype)
+        if call.compares:
+            call.notes.update({"the operands": described([a, b]), "out": described(out)})
+        if out is not None:
+            check_out(out, shape, dtype, first.device, "same_kind")
+            _on_one_device((out,), first)
+        call.agree()
         left, right = _matrix(a, vector_as_row=True), _matrix(b)
         if dtype.char == "e":  # The ranks' partial sums could overflow where the whole does not.
             left, right = (x._replace(block=x.block.astype(np.float32)) for x in (left, right))
@@ -141,22 +146,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
         partition = partition.collapse([0] * (a.ndim == 1) + [1] * (b.ndim == 1), keepdims=False)
         block = result.block.reshape(_boxes.extent(partition.box(group.rank)))
         value = DistArray._wrap(block, first.layout)._result(block, partition)
-        if out is None:
-            return value
-        out[...] = (
-            value.redistribute(out.layout)
-            if isinstance(value, DistArray) and not value.layout._is(out.layout)
-            else value
-        )
-        return out
-
-
-def _check_out(out: DistArray, first: DistArray, shape: _boxes.Shape, dtype: np.dtype[Any]) -> None:
-    _on_one_device((check_array(out, "out"),), first)
-    if out.shape != shape:
-        raise ValueError(f"matmul: out has shape {out.shape}, but the result has {shape}.")
-    if not np.can_cast(dtype, out.dtype, "same_kind"):
-        raise TypeError(f"matmul: a result of {dtype} cannot be written into {out.dtype}.")
+        return deliver(value, out)
 
 
 def pairwise_distances(x: DistArray, y: DistArray | Any = None) -> DistArray:
@@ -183,14 +173,13 @@ def pairwise_distances(x: DistArray, y: DistArray | Any = None) -> DistArray:
     5.0
     """
     group, xp = check_array(x, "x").layout._group, x.xp
-    with group.turn, _device.current(x.local):
-        with x._agreeing("mpibridge.linalg.pairwise_distances") as notes:
-            (y,) = _on_one_device((x if y is None else y,), x)
-            if (x.ndim, y.ndim) != (2, 2) or x.shape[1] != y.shape[1]:
-                raise ValueError(
-                    f"x and y must have shapes (m, d) and (n, d), not {x.shape} and {y.shape}."
-                )
-            notes["y"] = described(check_array(y, "y") if isinstance(y, DistArray) else y)
+    with x._collective("mpibridge.linalg.pairwise_distances") as call:
+        (y,) = _on_one_device((x if y is None else y,), x)
+        if (x.ndim, y.ndim) != (2, 2) or x.shape[1] != y.shape[1]:
+            raise ValueError(
+                f"x and y must have shapes (m, d) and (n, d), not {x.shape} and {y.shape}."
+            )
+        call.agree(y=described(check_array(y, "y") if isinstance(y, DistArray) else y))
         dtype = np.result_type(x.dtype, y.dtype, 1.0)
 
         def by_rows(z: Any) -> Matrix:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import _runtime
-from .._runtime import communicator
+from .._runtime import blocking, communicator
 from ._c_order import call, is_ready
 from ._matching import check_dtypes, dtypes_differ
 from ._request import Request
@@ -20,6 +20,7 @@ def _wildcards(source: int | None, tag: int | None) -> tuple[int, int]:
     return mpi.ANY_SOURCE if source is None else source, mpi.ANY_TAG if tag is None else tag
 
 
+@blocking
 def Send(
     buf: Any, dest: int, tag: int = 0, *, comm: Intracomm | None = None, stream: Any = None
 ) -> None:
@@ -30,6 +31,7 @@ def Send(
         call("Send", communicator(comm), stream, buf=buf, dest=dest, tag=tag)
 
 
+@blocking
 def Recv(
     buf: Any,
     source: int | None = None,
@@ -74,6 +76,7 @@ def Irecv(
     return cast(Request, call("Irecv", comm, stream, buf=buf, source=source, tag=tag))
 
 
+@blocking
 def Sendrecv(
     sendbuf: Any,
     dest: int,
@@ -99,6 +102,7 @@ def Sendrecv(
         call("Sendrecv", comm, stream, **sending, **receiving)
 
 
+@blocking
 def _collective(
     name: str, comm: Intracomm | None, stream: Any, sendbuf: Any, recvbuf: Any, **others: object
 ) -> None:
@@ -111,6 +115,7 @@ def _collective(
         call(name, comm, stream, sendbuf=sendbuf, recvbuf=recvbuf, **others)
 
 
+@blocking
 def Bcast(buf: Any, root: int = 0, *, comm: Intracomm | None = None, stream: Any = None) -> None:
     """Copy `buf` from `root` into every other rank's. Collective."""
     if is_ready(buf):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _runtime
+from .._runtime import blocking
 from ._request import PersistentRequest, Request
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ def _finish(requests: Requests, indices: Iterable[int], statuses: Sequence[MPI.S
             request._finish(status)
 
 
+@blocking
 def _all(name: str, requests: Requests, statuses: list[MPI.Status] | None) -> bool:
     mpi = _runtime.mpi()
     requests, statuses = list(requests), [] if statuses is None else statuses
@@ -40,6 +42,7 @@ def _all(name: str, requests: Requests, statuses: list[MPI.Status] | None) -> bo
     return done
 
 
+@blocking
 def _some(name: str, requests: Requests, statuses: list[MPI.Status] | None) -> list[int] | None:
     requests, statuses = list(requests), [] if statuses is None else statuses
     indices: list[int] | None = getattr(_runtime.mpi().Request, name)(_plain(requests), statuses)
@@ -77,6 +80,7 @@ def Testsome(requests: Requests, statuses: list[MPI.Status] | None = None) -> li
     return _some("Testsome", requests, statuses)
 
 
+@blocking
 def Waitany(requests: Requests, status: MPI.Status | None = None) -> int:
     """Wait for one of `requests`, which may be mpi4py's too. Not collective.
 

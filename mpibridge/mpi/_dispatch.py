@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _runtime
+from .._runtime import blocking
 from ._buffers import Buffer
 from ._request import PartitionedRequest, PersistentRequest, Request
 from ._table import CALLS, Access, Blocks, Call, Mode, Role, count_blocks
@@ -46,6 +47,7 @@ def goes_direct(name: str, arguments: Mapping[str, Any]) -> bool:
     return bool(_runtime.cuda_aware()) and (CALLS[name].open_mpi_takes_gpus or not _is_open_mpi())
 
 
+@blocking
 def perform(
     call: Call, function: Callable[..., Any], arguments: dict[str, Any], buffers: Sequence[Buffer]
 ) -> Request | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from .. import _runtime
+from .._runtime import blocking
 from ._buffers import Buffer
 from ._table import Access
 
@@ -51,6 +52,7 @@ class Request:
             buffer.deliver(status)
         self._buffers = ()
 
+    @blocking
     def Wait(self, status: MPI.Status | None = None) -> bool:
         """Wait until the message is complete. Not collective."""
         status = self._status(status)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from numpy import ndarray
 
 from .. import _device, _gpus, _runtime
+from .._runtime import blocking
 from . import _dispatch, _host, _memory_order
 from ._matching import check_dtypes, dtypes_differ
 from ._table import CALLS, MAKERS, OBJECT_CALLS
@@ -104,6 +105,7 @@ def _for_buffers(plain: type, name: str) -> Method:
     first_is_safe, last_is_safe = (_host.check_for(role, plain) for role in (first, last))
     first_name, last_name, last_position = first.argument, last.argument, names.index(last.argument)
 
+    @blocking
     def method(*args: Any, **options: Any) -> Any:
         # Host buffers must cost next to nothing, so they are told apart before anything is parsed.
         given = len(args)
@@ -134,6 +136,7 @@ def _for_objects(plain: type, name: str) -> Method:
     sent = None if name in ("recv", "irecv") else list(_signature(plain, name).parameters)[1]
     blocks = not name.startswith("i")
 
+    @blocking
     def method(*args: Any, **options: Any) -> Any:
         if _gpus.is_chosen():
             _gpus.choose()  # In case this is a new thread.
@@ -160,6 +163,7 @@ def _wait_for(thing: Any) -> None:
 def _for_makers(plain: type, name: str) -> Method:
     function = getattr(plain, name)
 
+    @blocking
     def method(self: Comm, /, *args: Any, **options: Any) -> Any:
         return _wrapped(function(self, *args, **options))
 

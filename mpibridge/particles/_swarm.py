@@ -17,6 +17,7 @@ from .._array._halo import Halo
 from .._device import Array
 from .._layout import Layout
 from .._numpy.placing import as_array, partition_of, slabs, split_only
+from .._runtime import Collective
 from .._transport import items
 from . import _kernels
 from ._kernels import Task
@@ -38,17 +39,15 @@ def agreed_swarm(
 ) -> Iterator[Swarm]:
     """Check and compare the arguments. In the body, a plain ``raise`` happens on all ranks."""
     name, group = f"mpibridge.particles.{name}", layout._group
-    with group.turn:
-        with group.agreeing(name) as notes:
-            _check_positions(check_array(positions, "positions"), layout)
-            check_together([positions, *distributed(arrays)])
-            box = layout.shape if lengths is None else check_lengths(lengths, len(layout.shape))
-            if operator.index(order) not in (0, 1, 2):
-                raise ValueError(f"order is {order}. Use 0, 1 or 2.")
-            notes.update(layout=layout, positions=described(positions), lengths=box)
-            notes.update(order=int(order), arrays=described([*map(as_array, arrays)]))
-        with _device.current(positions._local):
-            yield Swarm(name, layout, positions, box, int(order))
+    with Collective(name, group, getattr(positions, "_block", None)) as call:
+        _check_positions(check_array(positions, "positions"), layout)
+        check_together([positions, *distributed(arrays)])
+        box = layout.shape if lengths is None else check_lengths(lengths, len(layout.shape))
+        if operator.index(order) not in (0, 1, 2):
+            raise ValueError(f"order is {order}. Use 0, 1 or 2.")
+        call.notes.update(layout=layout, positions=described(positions), lengths=box)
+        call.agree(order=int(order), arrays=described([*map(as_array, arrays)]))
+        yield Swarm(name, layout, positions, box, int(order))
 
 
 def _check_positions(positions: DistArray, layout: Layout) -> None:

@@ -16,6 +16,7 @@ from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout
 from .._numpy.placing import partition_of, slabs, window
+from .._runtime import Collective
 from ..fft._arguments import check_axes
 from ..fft._functions import Function, Integers, physical_dtype
 
@@ -58,15 +59,14 @@ def convolve(
     """
     like = in1 if isinstance(in1, DistArray) else check_array(in2, "in1 or in2")
     given = like.layout
-    with given._group.turn, _device.current(like._local):
-        with given._group.agreeing(_NAME) as notes:
-            a, b = _operands(in1, in2)
-            if mode not in ("full", "same", "valid"):
-                raise ValueError(f"mode is {mode!r}. Use 'full', 'same' or 'valid'.")
-            is_empty = not (a.size and b.size)
-            axes = () if is_empty else _convolved_axes(a.shape, b.shape, axes, mode)
-            dtype = np.dtype(float) if is_empty else _result_dtype(a.dtype, b.dtype, axes)
-            notes.update(in1=described(a), in2=described(b), mode=str(mode), axes=axes)
+    with Collective(_NAME, given._group, like._local) as call:
+        a, b = _operands(in1, in2)
+        if mode not in ("full", "same", "valid"):
+            raise ValueError(f"mode is {mode!r}. Use 'full', 'same' or 'valid'.")
+        is_empty = not (a.size and b.size)
+        axes = () if is_empty else _convolved_axes(a.shape, b.shape, axes, mode)
+        dtype = np.dtype(float) if is_empty else _result_dtype(a.dtype, b.dtype, axes)
+        call.agree(in1=described(a), in2=described(b), mode=str(mode), axes=axes)
         if is_empty:  # SciPy's answer has this shape, whatever the operands' are.
             return filled("empty", given._with(slabs(like, (0,))), dtype, like.device, None)
 

@@ -8,7 +8,6 @@ import weakref
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .. import _device
 from .._array import DistArray, check_array, check_out
 from .._array._creation import along
 from .._boxes import Shape, whole
@@ -71,28 +70,30 @@ def derivative(
     >>> round(float(slope.max()), 9)
     3.0
     """
-    with check_array(uh, "uh")._agreeing("mpibridge.spectral.derivative") as notes:
+    with check_array(uh, "uh")._collective("mpibridge.spectral.derivative") as call:
         stack = check_spectrum(uh, plan)
         own, order = normalize_axis_index(axis, uh.ndim) - len(stack), operator.index(order)
         if own not in plan._transform.axes:
             raise ValueError(f"the plan does not transform axis {axis}.")
         if order < 0:
             raise ValueError(f"order is {order}, but must not be negative.")
-        notes.update(axis=own, order=order)
-    kind = plan._transform.kind_of(own)
-    target = plan.differentiated(own) if order % 2 else plan
-    if out is not None:
-        with uh._agreeing("mpibridge.spectral.derivative"):
-            check_out(out, target.spectral_layout.stacked(*stack), uh.dtype, uh.device)
-    if kind in TRIG and (_is_weighted(plan) or _is_weighted(target)):
-        twin = _unweighted_plan(plan)
-        vh = derivative(twin.forward(plan.inverse(uh)), twin, axis, order)
-        return target.forward((twin.differentiated(own) if order % 2 else twin).inverse(vh), out)
-    if target is not plan and (shift := round(TRIG[kind].b - TRIG[kind].differentiated.b)):
-        uh = _shifted(uh, target, stack, own, shift)
-        out = uh if out is None else out
-    result: DistArray = np.multiply(uh, _factor(target, own, order), out=out)  # type: ignore[assignment, arg-type]
-    return result
+        call.agree(axis=own, order=order)
+        kind = plan._transform.kind_of(own)
+        target = plan.differentiated(own) if order % 2 else plan
+        if out is not None:
+            with uh._layout._group.agreeing("mpibridge.spectral.derivative"):
+                check_out(out, target.spectral_layout.stacked(*stack), uh.dtype, uh.device)
+        if kind in TRIG and (_is_weighted(plan) or _is_weighted(target)):
+            twin = _unweighted_plan(plan)
+            vh = derivative(twin.forward(plan.inverse(uh)), twin, axis, order)
+            return target.forward(
+                (twin.differentiated(own) if order % 2 else twin).inverse(vh), out
+            )
+        if target is not plan and (shift := round(TRIG[kind].b - TRIG[kind].differentiated.b)):
+            uh = _shifted(uh, target, stack, own, shift)
+            out = uh if out is None else out
+        result: DistArray = np.multiply(uh, _factor(target, own, order), out=out)  # type: ignore[assignment, arg-type]
+        return result
 
 
 def _shifted(uh: DistArray, target: Plan, stack: Shape, axis: int, shift: int) -> DistArray:
@@ -102,9 +103,8 @@ def _shifted(uh: DistArray, target: Plan, stack: Shape, axis: int, shift: int) -
     count = min(uh.shape[axis] - max(0, -shift), layout.shape[axis] - max(0, shift))
     for box, start in ((here, max(0, -shift)), (there, max(0, shift))):
         box[axis] = start, start + count
-    with _device.current(uh.local), layout._group.turn:
-        vh = DistArray._wrap(uh.xp.zeros(layout.local_shape, uh.dtype), layout)
-        copy_box(uh, tuple(here), vh, tuple(there))
+    vh = DistArray._wrap(uh.xp.zeros(layout.local_shape, uh.dtype), layout)
+    copy_box(uh, tuple(here), vh, tuple(there))
     return vh
 
 
@@ -148,13 +148,16 @@ def solve_poisson(fh: DistArray, plan: Plan, *, out: DistArray | None = None) ->
     -------
     DistArray
     """
-    with check_array(fh, "fh")._agreeing("mpibridge.spectral.solve_poisson"):
+    with check_array(fh, "fh")._collective("mpibridge.spectral.solve_poisson") as call:
         check_spectrum(fh, plan)
         if out is not None:
             check_out(out, fh.layout, fh.dtype, fh.device)
-    if _is_weighted(plan):
-        twin = _unweighted_plan(plan)
-        return plan.forward(twin.inverse(solve_poisson(twin.forward(plan.inverse(fh)), twin)), out)
-    wavenumbers = plan._cached_wavenumbers(real_dtype(fh.dtype))
-    result: DistArray = _inverse_laplacian(fh, wavenumbers, out=out)
-    return result
+        call.agree()
+        if _is_weighted(plan):
+            twin = _unweighted_plan(plan)
+            return plan.forward(
+                twin.inverse(solve_poisson(twin.forward(plan.inverse(fh)), twin)), out
+            )
+        wavenumbers = plan._cached_wavenumbers(real_dtype(fh.dtype))
+        result: DistArray = _inverse_laplacian(fh, wavenumbers, out=out)
+        return result

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import _device, fft
+from .. import fft
 from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
 from .._layout import integers
@@ -32,8 +32,8 @@ def resample(u: DistArray, shape: Sequence[int], *, out: DistArray | None = None
     DistArray
         `out`, or else a new array that is split along the same axes as `u`.
     """
-    with check_array(u, "u")._agreeing("mpibridge.spectral.resample") as notes:
-        notes["shape"] = shape = integers(shape, "shape")
+    with check_array(u, "u")._collective("mpibridge.spectral.resample") as call:
+        call.notes["shape"] = shape = integers(shape, "shape")
         if 0 < u.ndim - len(shape) <= min(u.layout._partition.split, default=0):
             shape = u.shape[: u.ndim - len(shape)] + shape
         if len(shape) != u.ndim or min(*shape, *u.shape) < 1:
@@ -42,12 +42,11 @@ def resample(u: DistArray, shape: Sequence[int], *, out: DistArray | None = None
             )
         dtype = np.result_type(u.dtype, np.float32 if u.dtype.kind in "fc" else float)
         if out is not None:
-            check_out(out, check_array(out, "out").layout, dtype, u.device)
-            if out.shape != shape:
-                raise ValueError(f"out has shape {out.shape}, but must have {shape}.")
-        notes["the layout of out"] = None if out is None else out.layout
-    result = u.astype(dtype) if shape == u.shape else _resampled(u, shape)
-    return result if out is None else result.redistribute(out.layout, out)
+            check_out(out, shape, dtype, u.device)
+        call.notes["the layout of out"] = None if out is None else out.layout
+        call.agree()
+        result = u.astype(dtype) if shape == u.shape else _resampled(u, shape)
+        return result if out is None else result.redistribute(out.layout, out)
 
 
 def _resampled(u: DistArray, shape: Shape) -> DistArray:
@@ -61,9 +60,8 @@ def _resampled(u: DistArray, shape: Shape) -> DistArray:
         lengths = (*u.shape[:axis], new // 2 + 1 if real else new, *u.shape[axis + 1 :])
         layout = uh.layout._with(resized(uh, lengths))
         least = min(old, new)
-        with _device.current(u.local):
-            vh = DistArray._wrap(u.xp.empty(layout.local_shape, uh.dtype), layout)
-            copy_modes(uh, vh, {axis: up_to((least - 1) // 2, real)})
+        vh = DistArray._wrap(u.xp.empty(layout.local_shape, uh.dtype), layout)
+        copy_modes(uh, vh, {axis: up_to((least - 1) // 2, real)})
         if least % 2 == 0:  # The coarser grid has one Nyquist mode where the finer has two.
             up, down = ((slice(None),) * axis + (k,) for k in (least // 2, -least // 2))
             if new < old:

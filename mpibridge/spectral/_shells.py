@@ -59,27 +59,27 @@ def shell_spectrum(
     """
     ours = _stacked(uh)
     theirs = ours if other is None else _stacked(other)
-    with check_array(ours, "uh")._agreeing("mpibridge.spectral.shell_spectrum") as notes:
+    with check_array(ours, "uh")._collective("mpibridge.spectral.shell_spectrum") as call:
         stack = check_spectrum(ours, plan)
         check_array(theirs, "other", ours.layout, ours.dtype, ours.device)
         edges = None if bins is None else _device.admit(bins).astype(float)
         if edges is not None and (edges.ndim != 1 or edges.size < 2 or not all(np.diff(edges) > 0)):
             raise ValueError(f"bins must be two or more edges that rise, but is {bins!r}.")
-        notes.update(bins=None if edges is None else edges.tolist(), counts=bool(return_counts))
-    transform = plan._transform
-    energy = _weighted_product(ours, theirs, *_parseval(plan))
-    if others := [a for a in range(ours.ndim) if a - len(stack) not in transform.axes]:
-        energy = energy.sum(tuple(others), keepdims=True)
-    size = _length(plan._cached_wavenumbers(np.dtype(np.float64)))
-    if edges is None:
-        pairs = zip(transform.kinds, plan._lengths, strict=True)
-        step = min((2 if kind == "fft" else 1) * math.pi / length for kind, length in pairs)
-        edges = (np.arange(int(size.max() / step + 0.5) + 2) - 0.5) * step
-    centres = (edges[:-1] + edges[1:]) / 2
-    if not return_counts:
-        return centres, *_shell_sums(size, edges, [energy])
-    energies, counts = _shell_sums(size, edges, [energy, _multiplicity(plan)])
-    return centres, energies, counts.astype(np.int64)
+        call.agree(bins=None if edges is None else edges.tolist(), counts=bool(return_counts))
+        transform = plan._transform
+        energy = _weighted_product(ours, theirs, *_parseval(plan))
+        if others := [a for a in range(ours.ndim) if a - len(stack) not in transform.axes]:
+            energy = energy.sum(tuple(others), keepdims=True)
+        size = _length(plan._cached_wavenumbers(np.dtype(np.float64)))
+        if edges is None:
+            pairs = zip(transform.kinds, plan._lengths, strict=True)
+            step = min((2 if kind == "fft" else 1) * math.pi / length for kind, length in pairs)
+            edges = (np.arange(int(size.max() / step + 0.5) + 2) - 0.5) * step
+        centres = (edges[:-1] + edges[1:]) / 2
+        if not return_counts:
+            return centres, *_shell_sums(size, edges, [energy])
+        energies, counts = _shell_sums(size, edges, [energy, _multiplicity(plan)])
+        return centres, energies, counts.astype(np.int64)
 
 
 def _stacked(spectra: Spectra) -> DistArray:
@@ -140,14 +140,13 @@ def _shell_sums(size: DistArray, edges: Values, terms: list[Array]) -> Values:
     """A row for each of `terms`, which have a value for each mode that `size` has."""
     xp, layout, shells = size.xp, size.layout, len(edges) - 1
     group = layout._group
-    with _device.current(size.local):
-        sizes = size.local.reshape(-1)
-        shell = xp.searchsorted(xp.asarray(edges), sizes, side="right") - (sizes == edges[-1])
-        mine = xp.zeros((1, len(terms), shells))
-        if sizes.size and layout._partition.holds_first_copy(group.rank):
-            for row, term in enumerate(terms):
-                weights = (term.local if isinstance(term, DistArray) else term).reshape(-1)
-                mine[0, row] = xp.bincount(shell, weights, minlength=shells + 2)[1:-1]
+    sizes = size.local.reshape(-1)
+    shell = xp.searchsorted(xp.asarray(edges), sizes, side="right") - (sizes == edges[-1])
+    mine = xp.zeros((1, len(terms), shells))
+    if sizes.size and layout._partition.holds_first_copy(group.rank):
+        for row, term in enumerate(terms):
+            weights = (term.local if isinstance(term, DistArray) else term).reshape(-1)
+            mine[0, row] = xp.bincount(shell, weights, minlength=shells + 2)[1:-1]
     rows = layout._with(Partition.even((group.size, *mine.shape[1:]), (group.size,), [0]))
     sums: Values = _device.put(DistArray._wrap(mine, rows).sum(0), "cpu")
     return sums

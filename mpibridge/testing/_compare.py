@@ -53,7 +53,7 @@ def assert_allclose(
     layout = first.layout
     if isinstance(expected, DistArray) and expected is not first and expected.shape == u.shape:
         expected = expected.redistribute(layout)
-    with first._agreeing("mpibridge.testing.assert_allclose"):
+    with layout._group.agreeing("mpibridge.testing.assert_allclose"):
         shapes = np.shape(u), np.shape(expected)
         if shapes[0] != shapes[1] and (strict or () not in shapes):
             raise AssertionError(f"{err_msg} The shapes differ: {shapes[0]}, {shapes[1]}.".strip())

@@ -181,7 +181,7 @@ def test_the_lines_call_every_function_and_local_ones_do_not_communicate(monkeyp
     for original, entry in FUNCTIONS.items():
         function = watched(original, entry.function)
         monkeypatch.setitem(FUNCTIONS, original, entry._replace(function=function))
-    for owner, name in [(_runtime.Group, "agreeing"), (_transport.Transfer, "start")]:
+    for owner, name in [(_runtime.Group, "agree"), (_transport.Transfer, "start")]:
         monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
     rng = np.random.default_rng(0)
     for line in (line for file in FILES for line in lines_of(file) if line[0] != "!"):

@@ -25,10 +25,11 @@ time.sleep(600)
     [
         ("print(u.sum())", "sum"),
         ("np.mean(u)", "mean"),
-        ("plan.forward(u)", "forward"),
+        ("plan.forward(u)", "a plan's forward"),
         ("mb.mpi.Recv(np.empty(1), 1)", "Recv"),
         ("mb.mpi.Irecv(np.empty(1), 1).Wait()", "Wait"),
         ("mb.mpi.wrap().Bcast(np.empty(1), 1)", "Bcast"),
+        ("np.roll(u, 1, 0)", "numpy.roll"),
     ],
 )
 def test_a_long_wait_names_the_call_and_the_line(tmp_path, line, name):

@@ -12,7 +12,7 @@ RACE = (
 )
 
 
-class Turn:
+class CallLock:
     """A reentrant lock that a thread holds for the whole of a collective call.
 
     On one rank, other threads wait for it. On more, threads could get it in a different order on
