@@ -148,7 +148,7 @@ def test_pairwise_distances():
 def test_bad_arguments():
     u = mb.ones(mb.slab((4, 3)))
     for kind, match, call in [
-        (ValueError, "do not fit", lambda: u @ np.ones(3 + world().rank)),
+        (ValueError, "do not fit|b differs", lambda: u @ np.ones(3 + world().rank)),
         (ValueError, "do not fit", lambda: u @ 2),
         (TypeError, "stacks", lambda: u @ np.ones((2, 3, 3))),
         (ValueError, "out has shape", lambda: np.matmul(u, u.T, out=u)),
