@@ -1,4 +1,4 @@
-"Calling Python from Julia."
+"Calling Python from Julia, and NumPy's arrays in Julia."
 module MPIBridgePythonCallExt
 
 using MPI: MPI
@@ -6,6 +6,8 @@ using MPIBridge: MPIBridge
 using PythonCall
 
 MPIBridge.from_python(x::Py) = pyconvert(Any, x)
+
+include("numpy.jl")
 
 const GUEST = Ref{Py}()
 

@@ -8,11 +8,15 @@ array of the reversed shape.
 """
 module MPIBridge
 
-using Base.Broadcast: AbstractArrayStyle, Broadcasted
+using Base: @propagate_inbounds
+using Base.Broadcast: AbstractArrayStyle, Broadcasted, DefaultArrayStyle
 using FFTW: FFTW
 using LinearAlgebra: mul!
 using MPI: MPI
 using PencilArrays
+using PencilArrays: PencilArrayBroadcastable, PencilArrayStyle
+using PencilArrays.LocalGrids: LocalRectilinearGrid, RectilinearGridComponent, components
+using PencilArrays.StaticPermutations: AbstractPermutation
 using PencilFFTs
 using PrecompileTools: @compile_workload, @setup_workload
 
@@ -22,6 +26,9 @@ include("cuda.jl")
 include("memory.jl")
 include("grids.jl")
 include("stretching.jl")
+include("c_order.jl")
+include("loops.jl")
+include("broadcasts.jl")
 include("arrays.jl")
 include("values.jl")
 include("calls.jl")

@@ -5,7 +5,7 @@ quietly(f) = Base.CoreLogging.with_logger(f, Base.CoreLogging.NullLogger())
 
 """
 The pencil of a layout. It is permuted, so that its first index is Python's axis 0. `order` lists
-the axes from the slowest to the fastest in memory.
+the axes from the slowest to the fastest in memory if Julia has chosen that, and is otherwise empty.
 
 Along a dimension of the grid whose axis is -1, ranks hold copies. The pencil then lies on the
 ranks that hold one copy between them. Collective.
@@ -14,7 +14,11 @@ function layout(topo::MPITopology, shape::Dims, axes::Dims, order::Dims, gpu::In
     dims = Tuple(findall(>=(0), axes))
     split = isempty(dims) ? (1,) : map(d -> axes[d] + 1, dims)
     fastest_first = reverse(order) .+ 1
-    permute = issorted(fastest_first) ? NoPermutation() : Permutation(fastest_first)
+    permute = if isempty(order) && length(shape) > 1
+        COrder{length(shape)}()
+    else
+        issorted(fastest_first) ? NoPermutation() : Permutation(fastest_first)
+    end
     return quietly(() -> Pencil(storage(gpu), subgrid(topo, dims), shape, split; permute))
 end
 
@@ -68,7 +72,7 @@ function forget(topo::MPITopology)
     foreach(comm -> delete!(GRID_SOURCES, comm), filter(!is_alive, collect(keys(GRID_SOURCES))))
 end
 
-"`u` in Python's terms. The fields are those of the class `Description` there."
+"`u` in Python's terms. The fields are those of the class `PencilArrayInfo` there."
 function describe_array(u::PencilArray)
     pen = pencil(u)
     in_memory = permutation(u) * ntuple(identity, ndims(u))

@@ -34,6 +34,15 @@ end
 "The numbers of the loans whose arrays the garbage collector has not found dead."
 loans() = unique!(last.(filter!(loan -> first(loan).value !== nothing, LOANS)))
 
+"The addresses of the allocations in which arguments of the present call overlap."
+const OVERLAPS = UnitRange{Int}[]
+
+"Set `OVERLAPS`, from each allocation's first address and the one after its last."
+function overlapping(bounds::Int...)
+    copy!(OVERLAPS, UnitRange{Int}[bounds[i]:(bounds[i + 1] - 1) for i in 1:2:length(bounds)])
+    return nothing
+end
+
 collect_garbage(full::Bool) = GC.gc(full)
 
 # From Julia 1.11 on, a reshaped array refers to the `Memory`, and not to the first array.

@@ -18,8 +18,8 @@ Base.pointer(s::Stretchable) = pointer(s.block)
 Base.unsafe_convert(::Type{Ptr{T}}, s::Stretchable{T}) where {T} = pointer(s.block)
 Base.dataids(s::Stretchable) = Base.dataids(s.block)
 Base.IndexStyle(::Type{<:Stretchable{T,N,A}}) where {T,N,A} = IndexStyle(A)
-Base.@propagate_inbounds Base.getindex(s::Stretchable, index::Int...) = s.block[index...]
-Base.@propagate_inbounds Base.setindex!(s::Stretchable, value, index::Int...) = s.block[index...] = value
+@propagate_inbounds Base.getindex(s::Stretchable, index::Int...) = s.block[index...]
+@propagate_inbounds Base.setindex!(s::Stretchable, value, index::Int...) = s.block[index...] = value
 Base.similar(s::Stretchable, ::Type{T}, dims::Dims) where {T} = similar(s.block, T, dims)
 dense_parent(s::Stretchable) = dense_parent(s.block)
 

@@ -19,7 +19,7 @@ MPIBridge.attach()
     end
 
     @testset "a block is shared, in C order" begin
-        pen = MPIBridge.layout(MPIBridge.grid_of(handle, (ranks,)), (2ranks, 3), (0,), (0, 1), -1)
+        pen = MPIBridge.layout(MPIBridge.grid_of(handle, (ranks,)), (2ranks, 3), (0,), (), -1)
         memory = collect(1.0:6.0)
         block = MPIBridge.borrow(0, "float64", -1, Int(pointer(memory)), 3, 2)
         u = MPIBridge.distribute(pen, block, false)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from .. import _device, _runtime
 from .._array import DistArray
 from .._device import Array
-from .._warnings import warn
 from . import _comms, _pencils, _proxies
 from ._bridge import Value
-from ._containers import Container, FromJulia, Link, key_in_julia, links_in
+from ._containers import Container, Counterpart, FromJulia, counterparts_in, key_in_julia
 from ._crossing import device_in_julia, gpu_of
-from ._memory import Loan, type_name
+from ._exports import Block, Exports
+from ._memory import type_name
 from ._session import bridge
 
 if TYPE_CHECKING:
@@ -44,20 +44,27 @@ class Arguments:
     Making it only looks at them. `check` comes before the ranks agree, and `convert` after.
     """
 
-    def __init__(self, values: Mapping[str, object], comms: Sequence[Intracomm] = ()) -> None:
+    def __init__(
+        self,
+        callback: type[_proxies.Callback],
+        values: Mapping[str, object],
+        comms: Sequence[Intracomm] = (),
+    ) -> None:
+        self._callback = callback
         self._comm_class: type[Comm] = _runtime.mpi().Comm
         self.comms = list(comms)
-        """Those on which results may lie."""
+        """The communicators on which results may lie."""
         self._found: list[tuple[str, object]] = []
         """The arrays, communicators and kept Julia values, with their places."""
         self._holds: dict[int, bool | None] = {}
         """By a container's id: whether it holds a DistArray or a communicator, once known."""
         self._loops: dict[int, tuple[str, object]] = {}
         """By id: the containers that contain themselves, with their places."""
-        self._links: dict[int, tuple[Container, Link]] = {}
+        self._counterparts: dict[int, tuple[Container, Counterpart]] = {}
         """By id: the containers that Julia gets a counterpart of."""
-        self._loans: dict[int, Loan] = {}
-        """By the id of the array that is lent."""
+        self.blocks = Exports()
+        self._stand_ins: list[Array] = []
+        """The NumPy arrays that `convert` has met in the form STAND_IN."""
         self.has_native_form = False
         """Whether `convert` has met a value that depends on the `Form`."""
         for place, value in values.items():
@@ -71,7 +78,7 @@ class Arguments:
         if isinstance(value, DistArray | self._comm_class):
             self._found.append((place, value))
             return True
-        if isinstance(value, _proxies.Kept) or _device.of(value):
+        if isinstance(value, _proxies.Proxy) or _device.of(value):
             self._found.append((place, value))
         if not isinstance(value, tuple | list | dict):
             return False
@@ -93,7 +100,7 @@ class Arguments:
         for _, value in self._found:
             if isinstance(value, DistArray):
                 own.append(value.layout.comm)
-            elif isinstance(value, _proxies.Kept):
+            elif isinstance(value, _proxies.Proxy):
                 own += filter(None, [_proxies.communicator_of(value)])
                 self.comms += value._mpibridge_comms
             elif isinstance(value, self._comm_class) and value and not value.Is_inter():
@@ -109,18 +116,17 @@ class Arguments:
         for place, value in self._found:
             try:
                 if isinstance(value, DistArray):
-                    self._prepare(value)
+                    self._prepare(value, place)
                 elif isinstance(value, self._comm_class):
                     _runtime.communicator(value)  # type: ignore[arg-type]
                 elif _device.of(value):
-                    self._prepare_plain(value)
+                    self._prepare_plain(value, place)
             except (TypeError, ValueError) as error:
                 raise cannot_cross(place, value, error) from None
-        if len(self.arrays) > 1:
-            self._warn_of_transposes()
-        return [(u.layout, u.dtype, _device.of(self._loans[id(u)].block)) for u in self.arrays]
+        self.blocks.find_overlaps()
+        return [(u.layout, u.dtype, self.blocks.device_of(u)) for u in self.arrays]
 
-    def _prepare(self, u: DistArray) -> None:
+    def _prepare(self, u: DistArray, place: str) -> None:
         block, layout = u.local, u.layout
         if _device.of(block) is None:
             raise TypeError("a PencilArray is dense, and its blocks are sparse. Pass .local.")
@@ -134,28 +140,29 @@ class Arguments:
         # One of our calls may have filled the layout in C order, which no plan of Julia's takes.
         dense = _pencils.has_julias_pencil(layout) and block.flags.c_contiguous
         block = block if layout._order is None else block.transpose(layout._order)
-        self._loan_of(u, block, device_in_julia(u.device, layout._group), dense=dense)
+        device = device_in_julia(u.device, layout._group)
+        self.blocks.add(u, Block(block, place, device, "dense" if dense else "strided"))
 
-    def _prepare_plain(self, array: Array) -> None:
-        _device.bare(array)
+    def _prepare_plain(self, array: Array, place: str) -> None:
+        block = _device.bare(array).T
         if _device.of(array) == "gpu":
             _check_dtype(array)
-            self._loan_of(array, array.T, device_in_julia("gpu", None))
+            device = device_in_julia("gpu", None)
+            self.blocks.add(array, Block(block, place, device, "strided"))
+        elif type_name(array.dtype):
+            self.blocks.add(array, Block(block, place, "cpu", "wrapped"))
 
-    def _warn_of_transposes(self) -> None:
-        """PencilArrays broadcasts in memory order, and notices a mismatch only by the shapes."""
-        layouts = {id(u.layout): u.layout for u in self.arrays}.values()
-        if all(layout._order is None for layout in layouts):
-            return
-        for pair in itertools.combinations(layouts, 2):
-            orders = [[a for a in _pencils.order_of(x) if x.shape[a] != 1] for x in pair]
-            shapes = [[x.shape[a] for a in order] for x, order in zip(pair, orders, strict=True)]
-            if pair[0]._is(pair[1]) and orders[0] != orders[1] and shapes[0] == shapes[1]:
-                warn(
-                    "two arguments have one layout, but Julia has their axes in different orders "
-                    "in memory, so a broadcast of both would transpose one. Move ours onto the "
-                    "layout of the array that came from Julia, with .redistribute(that.layout)."
-                )
+    def start_again(self, native: Iterable[object]) -> None:
+        """Forget what `convert` has made. The `native` values are to cross in the form NATIVE.
+
+        A NumPy array among them may then need a copy, which concerns all that share its memory.
+        """
+        self._stand_ins.clear()
+        for value in native:
+            self.convert(value, Form.STAND_IN)
+        for array in self._stand_ins:
+            self.blocks.make_dense(array)
+        self._counterparts.clear()
 
     def convert(self, value: object, form: Form = Form.WRAPPED) -> object:
         """What juliacall is to get for `value`. Collective if a process grid is new to Julia."""
@@ -165,40 +172,42 @@ class Arguments:
             return self._distributed(value)
         if isinstance(value, self._comm_class):
             return _comms.to_julia(value)
-        if isinstance(value, FromJulia) and (links := links_in(value)):
-            self._links |= {id(container): (container, link) for container, link in links}
-            return links[0][1].in_julia
+        if isinstance(value, FromJulia) and (counterparts := counterparts_in(value)):
+            self._counterparts |= {
+                id(container): (container, counterpart) for container, counterpart in counterparts
+            }
+            return counterparts[0][1].in_julia
         if isinstance(value, tuple):  # juliacall never passes one by reference.
             items = [self.convert(item, form) for item in value]
             return value._make(items) if hasattr(value, "_make") else tuple(items)
         if isinstance(value, list | dict) and (
             self._holds[id(value)] or isinstance(value, FromJulia)
         ):
-            return self._counterpart(value, form)
+            return self._container(value, form)
         if _device.of(value):
             return self._plain(value, form)
         if _proxies.is_python_function(value):
             self.has_native_form = True
-            callback = _proxies.Callback(value, self.comms)
+            callback = self._callback(value, self.comms)
             return callback if form is Form.WRAPPED else bridge().PythonFunction(callback)
         return value
 
-    def _counterpart(self, container: list[object] | dict[object, object], form: Form) -> Value:
-        if form is Form.WRAPPED and id(container) in self._links:  # It is passed twice.
-            return self._links[id(container)][1].in_julia
+    def _container(self, container: list[object] | dict[object, object], form: Form) -> Value:
+        if form is Form.WRAPPED and id(container) in self._counterparts:  # It is passed twice.
+            return self._counterparts[id(container)][1].in_julia
         if isinstance(container, list):
             value = bridge().vector(*(self.convert(item, form) for item in container))
         else:
             pairs = ((key_in_julia(k), self.convert(item, form)) for k, item in container.items())
             value = bridge().dictionary(*itertools.chain.from_iterable(pairs))
         if form is not Form.STAND_IN:
-            self._links[id(container)] = container, Link(container, value)
+            self._counterparts[id(container)] = container, Counterpart(container, value)
         return value
 
     def _distributed(self, u: DistArray) -> Value:
-        loan = self._loans[id(u)]
-        pencil = _pencils.pencil_of(u.layout, gpu_of(loan.block))
-        return bridge().distribute(pencil, loan.in_julia, 1 in u.shape and self._stretches(u))
+        export = self.blocks[u]
+        pencil = _pencils.pencil_of(u.layout, gpu_of(export.array))
+        return bridge().distribute(pencil, export.in_julia, 1 in u.shape and self._stretches(u))
 
     def _stretches(self, u: DistArray) -> bool:
         """Whether `u` is, like a coordinate, to be broadcast against a larger field."""
@@ -208,37 +217,31 @@ class Arguments:
             return True
         # A kept value may hold the field.
         is_line = u.ndim > 1 and u.size == max(u.shape)
-        return is_line and any(isinstance(value, _proxies.Kept) for _, value in self._found)
+        return is_line and any(isinstance(value, _proxies.Proxy) for _, value in self._found)
 
     def _plain(self, array: Array, form: Form) -> object:
         """A NumPy or CuPy array. In every form, its first index is axis 0."""
-        name, loan = type_name(array.dtype), self._loans.get(id(array))
+        name = type_name(array.dtype)
         if name is None:
             return array
-        if loan is not None and _device.of(loan.block) == "gpu":
-            return loan.in_julia
+        if array not in self.blocks:  # Its tuple was first met in a list that goes by reference.
+            self._prepare_plain(array, "an array in a tuple")
+        if self.blocks.device_of(array) == "gpu":
+            return self.blocks[array].in_julia
         self.has_native_form = True
         if form is Form.STAND_IN:
+            self._stand_ins.append(array)
             return bridge().array_like(name, array.ndim)
-        if form is Form.WRAPPED:
-            return array if loan is None else loan.block.T
-        return self._loan_of(array, array.T, "cpu", dense=True).in_julia
-
-    def _loan_of(self, value: object, block: Array, device: str, *, dense: bool = False) -> Loan:
-        """The loan of `block`, which is the memory of the argument `value`."""
-        if id(value) not in self._loans:
-            loan = self._loans[id(value)] = Loan(block, device, dense=dense)
-            if loan.is_copy:
-                others = (other for _, other in self._found if other is not value)
-                loan.beware_of(x._block if isinstance(x, DistArray) else x for x in others)
-        return self._loans[id(value)]
+        export = self.blocks[array]
+        if form is Form.NATIVE:
+            return export.in_julia
+        return export.array.T if export.is_copy else _device.bare(array)
 
     def write_back(self, from_julia: Callable[[object, str], object]) -> None:
         """Give Python's values what Julia has written into copies and counterparts of them."""
-        for loan in self._loans.values():
-            loan.write_back()
-        for container, link in self._links.values():
-            link.update(container, from_julia)
+        self.blocks.write_back()
+        for container, counterpart in self._counterparts.values():
+            counterpart.update(container, from_julia)
 
 
 def _check_dtype(block: Array) -> None:

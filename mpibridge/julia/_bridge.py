@@ -14,7 +14,7 @@ Key = tuple[Hashable, bool]
 """A key of a dict or an index from 1, and whether it is the name of a ``Symbol``."""
 
 
-class OnGpu(NamedTuple):
+class CuArrayInfo(NamedTuple):
     """A dense CuArray."""
 
     address: int
@@ -24,7 +24,7 @@ class OnGpu(NamedTuple):
     array: Value
 
 
-class Description(NamedTuple):
+class PencilArrayInfo(NamedTuple):
     """A PencilArray. Its axes count from 0."""
 
     block: tuple[Value | tuple[int, int, str, int, Value], int, Shape, Shape]
@@ -49,6 +49,7 @@ class Bridge(Protocol):
     # memory.jl
     def borrow(self, loan: int, dtype: str, gpu: int, address: int, /, *dims: int) -> Value: ...
     def loans(self) -> list[int]: ...
+    def overlapping(self, *bounds: int) -> None: ...
     def collect_garbage(self, full: bool, /) -> None: ...
     def slice(self, array: Value, /, *numbers: int) -> Value: ...
     def reorder(self, array: Value, /, *axes: int) -> Value: ...

@@ -61,7 +61,7 @@ def eval(code: str) -> Any:
     return receive(result, (), "the result")
 
 
-def call(name: str | None = None, /, *args: object, **keywords: object) -> Any:
+def call(name: str, /, *args: object, **keywords: object) -> Any:
     """Call a Julia function. Collective over the communicator of its first argument that has one.
 
     A kept Julia value has that of the arrays, plans or communicators which it holds.
@@ -90,18 +90,46 @@ def call(name: str | None = None, /, *args: object, **keywords: object) -> Any:
     TypeError, ValueError
         On every rank, if a value cannot cross. The message names its place.
     """
-    function = keywords.pop("name", None) if name is None else name
-    return invoke(cast(str, function), args, keywords)
+    return invoke(name, args, keywords)
+
+
+class _JuliaObject(_proxies.Proxy):
+    """Whatever goes into or comes out of it is converted as in `call`."""
+
+    __slots__ = ()
+
+    def _jl_callmethod(self, method: int, *arguments: object) -> object:
+        """Every method of juliacall's classes goes to Julia through this one."""
+        check_thread()
+        result = super()._jl_callmethod(method, *arguments)  # type: ignore[misc]
+        return receive(result, self._mpibridge_comms, "a part of a Julia value")
+
+    def __call__(self, /, *args: object, **keywords: object) -> object:
+        return invoke(self, args, keywords)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, send(value, self._mpibridge_comms, f"the field {name}"))
+
+    def __setitem__(self, key: object, value: object) -> None:
+        item = send(value, self._mpibridge_comms, f"the item {key!r}")
+        super().__setitem__(key, item)  # type: ignore[misc]
+
+
+class _PythonFunction(_proxies.Callback):
+    __slots__ = ()
+
+    def __call__(self, /, *args: object, **keywords: object) -> object:
+        return answer(self.__wrapped__, args, keywords, self._mpibridge_comms)
 
 
 def invoke(
-    function: str | _proxies.Kept, args: Sequence[object], keywords: Mapping[str, object]
+    function: str | _proxies.Proxy, args: Sequence[object], keywords: Mapping[str, object]
 ) -> object:
     """`call`, of a name or of a kept Julia function."""
     check_thread()
-    is_name = not isinstance(function, _proxies.Kept)
+    is_name = not isinstance(function, _proxies.Proxy)
     places = {} if is_name else {"the function": cast(object, function)}
-    arguments = Arguments(places | places_of(args, keywords))
+    arguments = Arguments(_PythonFunction, places | places_of(args, keywords))
     comm = arguments.communicator()
     group = None if comm is None else _runtime.group_of(comm)
     what = f"mpibridge.julia.call({function!r})" if is_name else "a Julia function"
@@ -112,12 +140,12 @@ def invoke(
         notes["the list of arrays"] = arguments.check()
     with together(group, what):
         prepared = _prepare(cast(Value, function), args, keywords, arguments)
-        results = Results(
-            arguments.comms, arguments.arrays[0].device if arguments.arrays else "cpu"
-        )
+        device = arguments.arrays[0].device if arguments.arrays else "cpu"
+        results = Results(_JuliaObject, arguments.comms, device)
         wait_for_gpus()
         try:
-            result = bridge().perform(prepared)
+            with arguments.blocks.overlaps_known():
+                result = bridge().perform(prepared)
         finally:
             wait_for_gpus()
             arguments.write_back(results.convert)
@@ -138,26 +166,26 @@ def _prepare(
     def prepared(converted: Sequence[object]) -> Value:
         return julia.prepare(function, len(args), *converted, *keywords)
 
-    converted = [arguments.convert(value) for value in values]
-    wrapped = prepared(converted)
+    wrapped = prepared([arguments.convert(value) for value in values])
     if not arguments.has_native_form or julia.has_method(wrapped):
         return wrapped
     stand_ins = prepared([arguments.convert(value, Form.STAND_IN) for value in values])
-    for index in julia.must_be_native(wrapped, stand_ins):
-        converted[index] = arguments.convert(values[index], Form.NATIVE)
-    return prepared(converted)
+    native = julia.must_be_native(wrapped, stand_ins)
+    arguments.start_again([values[index] for index in native])
+    forms = [Form.NATIVE if index in native else Form.WRAPPED for index in range(len(values))]
+    return prepared(list(map(arguments.convert, values, forms)))
 
 
 def send(value: object, comms: Sequence[Intracomm], place: str) -> object:
     """Convert a value that Julia gets outside a call, and may keep."""
-    arguments = Arguments({place: value}, comms)
+    arguments = Arguments(_PythonFunction, {place: value}, comms)
     arguments.check()
     return arguments.convert(value)
 
 
 def receive(value: object, comms: Sequence[Intracomm], place: str) -> object:
     """Convert a value that Python gets outside a call."""
-    return Results(comms).convert(value, place)
+    return Results(_JuliaObject, comms).convert(value, place)
 
 
 def answer(

@@ -1,7 +1,7 @@
 """Containers that hold distributed arrays, of which each language has one of its own.
 
-A `Link` ties the two together, so that what Julia changes in its container reaches Python's, and a
-container that has come from Julia goes back as the very one that it was.
+What Julia changes in its container reaches Python's, and a container that has come from Julia goes
+back as the very one that it was.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def _pairs(container: Container) -> Iterable[tuple[Hashable, object]]:
     return container.items() if isinstance(container, dict) else enumerate(container)
 
 
-class Link:
+class Counterpart:
     """Julia's counterpart of a container, and what both held when they were last alike."""
 
     def __init__(self, container: Container, in_julia: Value) -> None:
@@ -72,10 +72,10 @@ class Link:
 class FromJulia:
     """Mixed into the class of a list, dict or named tuple that was converted from Julia's."""
 
-    _link: Link | None = None
+    _counterpart: Counterpart | None = None
 
     def __getstate__(self) -> None:
-        """A copy is a container of its own, with no link."""
+        """A copy is a container of its own, with no counterpart."""
 
 
 class List(FromJulia, list[object]):
@@ -91,20 +91,20 @@ def named_tuple(names: tuple[str, ...]) -> Callable[..., tuple[object, ...]]:
     return type("NamedTuple", (FromJulia, collections.namedtuple("NamedTuple", names)), {})
 
 
-def links_in(value: object) -> list[tuple[Container, Link]] | None:
-    """Those of a value from Julia, the outermost first. None if Python has changed a container."""
+def counterparts_in(value: object) -> list[tuple[Container, Counterpart]] | None:
+    """The counterparts in a value from Julia, outermost first. None if Python has changed one."""
     if not isinstance(value, list | dict | tuple):
         return []
     if isinstance(value, FromJulia):
-        if value._link is None or not value._link.matches(value):
+        if value._counterpart is None or not value._counterpart.matches(value):
             return None
-        links: list[tuple[Container, Link]] = [(value, value._link)]
+        counterparts: list[tuple[Container, Counterpart]] = [(value, value._counterpart)]
     elif isinstance(value, tuple):
-        links = []
+        counterparts = []
     else:  # One of Python's own, which Julia has by reference.
         return []
     for _, item in _pairs(value):
-        if (inner := links_in(item)) is None:
+        if (inner := counterparts_in(item)) is None:
             return None
-        links += inner
-    return links
+        counterparts += inner
+    return counterparts

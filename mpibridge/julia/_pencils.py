@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from .. import _runtime
 from .._boxes import Partition, Shape
 from .._layout import Layout
-from ._bridge import Description, Value
+from ._bridge import PencilArrayInfo, Value
 from ._comms import congruent
 from ._crossing import grid_of
 from ._session import bridge
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Pencil(NamedTuple):
-    """One that Julia has made."""
+    """A pencil that Julia has made."""
 
     value: Value
     partition: Partition
@@ -63,14 +63,9 @@ class JuliaLayout(Layout):
 
 
 _pencils: dict[tuple[_runtime.Group, Partition, Shape, int], Value] = {}
-"""Those that we have made, by group, partition, order and GPU."""
+"""The pencils that we have made, by group, partition, order and GPU."""
 _made: dict[int, Layout] = {}
 """The layout that each of them was made for, by the pencil's ``objectid``."""
-
-
-def order_of(layout: Layout) -> Shape:
-    """The axes from the slowest to the fastest in the memory that Julia sees."""
-    return layout._order or tuple(range(len(layout.shape)))
 
 
 def has_julias_pencil(layout: Layout) -> bool:
@@ -86,19 +81,20 @@ def pencil_of(layout: Layout, gpu: int) -> Value:
     """Collective if the layout's process grid is new to Julia."""
     if isinstance(layout, JuliaLayout) and has_julias_pencil(layout):
         return bridge().on_device(layout._pencil.value, gpu)
-    group, partition, order = layout._group, layout._partition, order_of(layout)
+    group, partition, order = layout._group, layout._partition, layout._order or ()
     pencil = _pencils.get((group, partition, order, gpu))
     if pencil is None:
         for freed in [key for key in _pencils if key[0].is_closed]:
             _made.pop(bridge().objectid(_pencils.pop(freed)), None)
         axes = tuple(-1 if axis is None else axis for axis in partition.axes)
-        pencil = bridge().layout(grid_of(group, partition.grid), partition.shape, axes, order, gpu)
+        grid = grid_of(group, partition.grid)
+        pencil = bridge().layout(grid, partition.shape, axes, order, gpu)
         _pencils[group, partition, order, gpu] = pencil
         _made[bridge().objectid(pencil)] = layout
     return pencil
 
 
-def layout_of(array: Description, comms: Sequence[Intracomm]) -> Layout:
+def layout_of(array: PencilArrayInfo, comms: Sequence[Intracomm]) -> Layout:
     """The layout of a PencilArray whose ranks are those of one of `comms`."""
     ours = _made.get(array.pencil_id)
     comm = ours.comm if ours else congruent(array.handle, comms)

@@ -1,6 +1,8 @@
 using LinearAlgebra: mul!
 using MPI, MPIBridge, PencilArrays, PencilFFTs, PythonCall
 
+include("operations.jl")
+
 const KEPT = Ref{Any}()
 
 keep(u) = (KEPT[] = reshape(parent(u), :); nothing)
@@ -10,9 +12,14 @@ add_one_to_kept() = (KEPT[] .+= 1; nothing)
 scale!(u, factor) = (u .*= factor; nothing)
 add(u, v) = u .+ v
 assign!(u, v) = (u .= v; u == v)
+passed_on(a, comm) = MPI.Sendrecv!(
+    a, similar(a), comm;
+    dest=mod(MPI.Comm_rank(comm) + 1, MPI.Comm_size(comm)),
+    source=mod(MPI.Comm_rank(comm) - 1, MPI.Comm_size(comm)),
+)
 assign_unchecked!(u, v) = (u .= v; nothing)
 add_to_both!(u, v) = (u .+= 1; v .+= 10; nothing)
-set_both!(u, v) = (u .= 1; unpermuted(v)[2, :, :] .= 2; nothing)
+add_to_typed!(a, b::Matrix) = add_to_both!(a, b)
 total(u) = sum(u)
 address(u) = Int(pointer(u))
 type_of(x) = string(typeof(x))
@@ -79,6 +86,19 @@ dot_of(pair::Tuple{Vector,Vector}) = sum(pair[1] .* pair[2])
 visit(f, u) = (f(u, [u], comm=get_comm(u)); nothing)
 apply(f, u) = pyconvert(PencilArray, f(u)) .+ 1
 apply_function(f::Function, x) = f(x) .+ 1
+
+collect_often(_) = (foreach(_ -> GC.gc(false), 1:20); nothing)
+
+"Allocate while a thread that Julia has not started runs Julia code, as CUDA.jl's do."
+function beside_a_foreign_thread()
+    thread, work = Ref{UInt}(), @cfunction(collect_often, Cvoid, (Ptr{Cvoid},))
+    @ccall uv_thread_create(thread::Ptr{UInt}, work::Ptr{Cvoid}, C_NULL::Ptr{Cvoid})::Cint
+    collections = Base.gc_num().pause
+    while Base.gc_num().pause < collections + 20
+        GC.safepoint()
+    end
+    return "survived"
+end
 
 function churn()
     Threads.@threads :static for _ in 1:Threads.nthreads()

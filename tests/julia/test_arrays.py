@@ -52,11 +52,14 @@ def test_an_array_that_we_put_on_julias_layout_suits_its_plan():
     same(mb.fft.rfftn(v.copy()), np.fft.rfftn(2 * a))
 
 
-def test_a_broadcast_that_would_transpose_gets_a_warning():
+def test_a_broadcast_that_would_transpose_is_refused():
     s, a = call("State", world()).u, sample((4, 4, 4))
     ours = spread(a, mb.slab(s.shape, 2))
-    with pytest.warns(mb.UsageWarning, match="would transpose.*redistribute"):
-        call("tuple", s, ours)
+    for pair in ((s, ours), (ours, s)):
+        for function in ("assign!", "add"):
+            with refused(RuntimeError, "different orders.*redistribute"):
+                call(function, *pair)
+    same(ours, a)
     assert call("assign!", s, ours.redistribute(s.layout))
     same(s, a)
 
@@ -120,12 +123,50 @@ def test_writes_through_arguments_that_overlap_are_all_kept():
     same(u, np.broadcast_to([11.0, 10, 11, 10], u.shape))
 
 
-def test_writes_through_copies_that_overlap_are_kept_or_reported():
+def test_writes_through_copies_that_overlap_are_all_kept():
     u = mb.zeros(mb.slab((4, 3, 4)), ">f8")  # Julia has no other byte order, so it gets copies.
-    call("set_both!", u[..., ::2], u)
-    same(u, np.broadcast_to(np.array([1, 2, 1, 0], u.dtype), u.shape))
-    with pytest.warns(mb.UsageWarning, match="one change is lost"):
-        call("add_to_both!", u[..., ::2], u)
+    call("add_to_both!", u[..., ::2], u)
+    same(u, np.broadcast_to(np.array([11, 10, 11, 10], u.dtype), u.shape))
+
+
+def test_one_array_in_two_forms_is_one_memory():
+    a = np.zeros((2, 3))
+    call("add_to_typed!", a, a)
+    same(a, np.full((2, 3), 11.0))
+
+
+def test_a_write_into_separate_copies_that_overlap_is_refused():
+    a = np.zeros((3, 3))
+    with refused(ValueError, r"argument 2, which overlaps argument 1.*\.copy\(\)"):
+        call("add_to_typed!", a[1:], a[:-1])
+    assert not a.any()
+    eval("(a::Matrix, b::Matrix) -> add_to_both!(a, b)")(
+        a[:, :1], a[:, 1:]
+    )  # They only interleave.
+    same(a, np.broadcast_to([1.0, 10, 10], (3, 3)))
+    assert eval("(a, b::Matrix) -> sum(a) + sum(b)")(a[1:], a[:-1]) == 84
+
+
+def test_a_write_into_a_read_only_array_is_refused():
+    u = mb.ones(mb.slab((4, 3)))
+    u.local.flags.writeable = False
+    assert call("total", u) == 12
+    with refused(ValueError, "argument 1, which is read-only"):
+        call("scale!", u, 2)
+
+
+def test_an_assignment_between_arguments_that_overlap_reads_before_it_writes():
+    a = sample((4, 4, 4))
+    u = spread(a, mb.slab(a.shape, 1))
+    call("assign_unchecked!", u[1:], u[:-1])
+    call("assign_unchecked!", u, u.T)
+    a[1:] = a[:-1]
+    a[...] = a.T
+    same(u, a)
+    line = np.arange(9.0)
+    call("assign_unchecked!", line[1:], line[:-1])
+    call("assign_unchecked!", line, line[::-1])
+    same(line, np.array([7.0, 6, 5, 4, 3, 2, 1, 0, 0]))
 
 
 @pytest.mark.parametrize("stencil", ["stencil!", "typed_stencil!"])
@@ -167,8 +208,8 @@ def test_the_coordinates_of_julias_layout_are_in_its_order():
 
 
 def test_a_loop_over_new_arrays_does_not_pile_them_up(monkeypatch):
-    monkeypatch.setattr(_memory._Loans, "LEAST_BYTES", 2**22)
-    _memory._loans._collect()
+    monkeypatch.setattr(_memory._KeepAlive, "LEAST_BYTES", 2**22)
+    _memory._keep_alive._collect()
     layout, blocks = mb.slab((2**17 * world().size,)), []
     for _ in range(30):
         u = mb.ones(layout)
@@ -188,7 +229,7 @@ def test_host_copies_of_gpu_arrays_overlap_and_reach_a_stencil():
     out = np.zeros_like(u)
     with pytest.warns(mb.UsageWarning, match="host copy"):
         call("stencil!", out, u.padded)
-        call("set_both!", u[..., ::2], u)
+        call("add_to_both!", u[..., ::2], u)
     same(out, np.roll(a, 1, 0) + np.roll(a, -1, 0))
-    a[..., :3] = 1, 2, 1
+    a += 11, 10, 11, 10
     same(u, a)

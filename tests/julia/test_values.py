@@ -32,7 +32,6 @@ def test_keywords():
     u = mb.ones(mb.slab((4, 3)))
     assert call("weighted", u, weights=np.ones(2), name="x") == ("x", 24)
     assert call("round", 1.26, digits=1) == 1.3
-    assert call(name="time_ns") > 0
     with refused(RuntimeError, "unsupported keyword"):
         call("total", u, other=1)
 
@@ -113,6 +112,25 @@ def test_numpy_arrays_become_arrays_only_where_a_method_needs_it():
         same(a, np.array([[0.0, -1, 0], [0, 0, 0]]))
     with refused(RuntimeError, "MethodError"):
         call("mark!", np.zeros(3))
+
+
+@pytest.mark.parametrize("order", ["C", "F", "strided"])
+def test_a_numpy_array_is_a_buffer_for_mpi_jl(order):
+    def array(values):
+        if order != "strided":
+            return np.array(values, order=order)
+        return np.repeat(values, 2, axis=-1)[..., ::2]
+
+    rank, size = world().rank, world().size
+    for values in (sample((3,)), sample((3, 3))):
+        a, total = array(values * (rank + 1)), values * sum(range(size + 1))
+        same(eval("(a, comm) -> MPI.Allreduce(a, +, comm)")(a, world()), total)
+        same(call("passed_on", a, world()), values * ((rank - 1) % size + 1))
+        eval("(a, comm) -> (MPI.Allreduce!(a, +, comm); nothing)")(a, world())
+        same(a, total)
+        a[...] = values + rank
+        eval("(a, comm) -> (MPI.Bcast!(a, comm); nothing)")(a, world())
+        same(a, values)
 
 
 def test_the_fields_of_a_kept_struct_are_converted():
