@@ -39,6 +39,12 @@ Pkg.Operations.is_instantiated(Pkg.Types.EnvCache()) || Pkg.instantiate()
 
 using MPIPreferences
 abi = Base.with_logger(() -> MPIPreferences.identify_abi(library), Base.NullLogger())
-if MPIPreferences.binary != "system" || (MPIPreferences.System.libmpi, MPIPreferences.abi) != (library, abi)
+# A site may know the library by a bare name, and its other preferences have to stay.
+function is_chosen(library)
+    MPIPreferences.binary == "system" || return false
+    handle = MPIPreferences.System.libmpi_handle
+    return handle != C_NULL && samefile(Libc.Libdl.dlpath(handle), library)
+end
+if !is_chosen(library) || MPIPreferences.abi != abi
     MPIPreferences.use_system_binary(; library_names=[library], mpiexec)
 end

@@ -122,7 +122,7 @@ def _julia(library: str, problems: list[dict[str, str]]) -> dict[str, Any]:
             problems.append(_problem("error", "MPIBRIDGE_FFT_ENGINE is julia.", str(error)))
         return {"available": False, "reason": str(error)}
     theirs = _library_of_mpi_jl(Path(environment.project))
-    if theirs and os.path.realpath(theirs) != os.path.realpath(library):
+    if theirs and not _environment.is_same_library(theirs, library):
         what = f"MPI.jl is set to {theirs}, but mpi4py loads {library}."
         problems.append(_problem("error", what, _environment.SET_UP))
     return {

@@ -37,7 +37,7 @@ def run_step(step: str, command: Sequence[str], variables: Mapping[str, str]) ->
         for line in process.stdout or ():
             if _NOISE.match(line):
                 continue
-            if cause or line.startswith(("ERROR:", "Traceback")):
+            if cause or line.startswith(("ERROR:", "fatal:", "Traceback")):
                 cause.append(line)
             else:
                 print(line, end="", flush=True)

@@ -14,7 +14,7 @@ import tomllib
 from pathlib import Path
 
 from .. import _runtime
-from ..julia._environment import PACKAGE
+from ..julia._environment import PACKAGE, is_same_library
 from ._julia_steps import run_step
 
 
@@ -62,7 +62,7 @@ def _forget_another_library(library: str) -> None:
 
     path = _project() / "LocalPreferences.toml"
     document = tomlkit.parse(path.read_bytes() if path.exists() else "")
-    if document.get("MPIPreferences", {}).get("libmpi", library) != library:
+    if not is_same_library(document.get("MPIPreferences", {}).get("libmpi", library), library):
         del document["MPIPreferences"]
         path.write_text(tomlkit.dumps(document), encoding="utf-8")
 

@@ -21,7 +21,7 @@ def make(name: str, transform: Transform, bands: Bands | None = None) -> Engine:
         full = physical._with(rotated(physical._partition, shape, transform.axes, 1))
         inner = make(name, transform._replace(spectral=full))
         return dealiased.Engine(transform, bands, inner, full)
-    return pencilffts.Engine(transform) if name == "julia" else line.Engine(transform)
+    return pencilffts.PencilFFTsEngine(transform) if name == "julia" else line.Engine(transform)
 
 
 def stacked(single: Engine, transform: Transform, bands: Bands | None, stack: Shape) -> Engine:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import importlib.util
 import json
 import os
@@ -71,6 +73,21 @@ def load() -> Environment:
         if not os.path.exists(part):
             raise RuntimeError(f"the Julia environment is incomplete: {part} is gone. {SET_UP}")
     return environment
+
+
+def is_same_library(theirs: str, ours: str) -> bool:
+    """Whether MPIPreferences' path or bare name stands for `ours`, which is loaded."""
+    for name in (theirs, f"{theirs}.so", f"{theirs}.dylib"):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(name, os.RTLD_NOLOAD)._handle == ctypes.CDLL(ours)._handle
+    return False
+
+
+def prepare() -> None:
+    """Set what MPI.jl would set only once we have started MPI, if this job can use Julia."""
+    if available():
+        # UCX's cache of pointer types takes memory that CUDA.jl has allocated for the host's.
+        os.environ.setdefault("UCX_MEMTYPE_CACHE", "no")
 
 
 def available() -> bool:

@@ -24,12 +24,21 @@ _REMEDIES = {
     "decomposed dimensions of input data": (
         "PencilFFTs takes a slab on axis 0 or a pencil on the axes (0, 1). Use .redistribute."
     ),
+    "arrays are not compatible": (
+        "PencilArrays wants both arrays on one pencil. In Python, use .redistribute(other.layout)."
+    ),
     "wrong-strides array": (
         "A plan takes only arrays with the strides that it was made for. "
         "In Julia, copy(v) makes a view or an array with a halo dense."
     ),
 }
 """What a Python user can do about an error of PencilFFTs, by a part of its message."""
+
+# A site's preferences may give a bare name, such as libmpi, for Julia to look up.
+_LIBRARY_OF_MPI_JL = """let system = MPIPreferences.System
+    system.libmpi_handle == C_NULL ? system.libmpi : Libc.Libdl.dlpath(system.libmpi_handle)
+end"""
+_PYTHONS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1)
 
 _bridge: Bridge | None = None
 
@@ -70,7 +79,8 @@ def _start() -> Bridge:
     if "juliacall" not in sys.modules:
         _configure(environment)
     try:
-        import juliacall
+        with _keeping_pythons_signals():
+            import juliacall
     except Exception as error:  # juliacall raises plain Exceptions.
         raise RuntimeError(
             f"Julia did not start ({error}); see its message above. {SET_UP}"
@@ -84,11 +94,10 @@ def _start() -> Bridge:
     with julia_errors():
         if main.Threads.nthreads() > 1:
             _check_signals()
-        _take_back_ctrl_c()
         main.seval("import MPIPreferences")
         preferences = main.MPIPreferences
         is_system = preferences.binary == "system"
-        check_library(str(preferences.System.libmpi if is_system else preferences.binary))
+        check_library(str(main.seval(_LIBRARY_OF_MPI_JL) if is_system else preferences.binary))
         main.seval("import MPIBridge")
         return use(main.MPIBridge)
 
@@ -102,9 +111,8 @@ def _configure(environment: Environment) -> None:
                 "Unset it, or adopt it with `mpibridge julia setup --project`."
             )
     os.environ.update(environment.variables())
-    threads = os.environ.get("PYTHON_JULIACALL_THREADS") or os.environ.get("JULIA_NUM_THREADS")
-    if (sys._xoptions.get("juliacall-threads") or threads or "1") != "1":
-        os.environ.setdefault("PYTHON_JULIACALL_HANDLE_SIGNALS", "yes")
+    # Also with one thread of Julia's: a library's own thread that runs Julia code is another.
+    os.environ.setdefault("PYTHON_JULIACALL_HANDLE_SIGNALS", "yes")
 
 
 def _check_signals() -> None:
@@ -120,11 +128,17 @@ def _check_signals() -> None:
         )
 
 
-def _take_back_ctrl_c() -> None:
-    """A Julia that handles signals drops SIGINT if it reaches a thread of MPI's or of BLAS's."""
-    if (handler := signal.getsignal(signal.SIGINT)) is not None:
-        signal.signal(signal.SIGINT, handler)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+@contextlib.contextmanager
+def _keeping_pythons_signals() -> Iterator[None]:
+    """Julia takes over the signals that stop a job too, and blocks them in this thread."""
+    handlers = {number: signal.getsignal(number) for number in _PYTHONS_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 
 
 def check_library(theirs: str) -> None:

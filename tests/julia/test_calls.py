@@ -135,6 +135,16 @@ def test_cosines_of_a_gpu_array_go_to_fftw_on_the_host():
     same(uh, scipy.fft.dctn(a))
 
 
+@every_backend
+@pytest.mark.backends("direct")
+@pytest.mark.ranks(3)
+def test_a_gpu_array_with_an_empty_block_is_transformed_on_the_host():
+    a = sample((6, 2))  # The spectrum is split along the short axis.
+    with pytest.warns(mb.UsageWarning, match="host copy.*block is empty"):
+        uh = mb.fft.fftn(spread(a).to("gpu"), engine="julia")
+    same(uh, np.fft.fftn(a))
+
+
 @pytest.mark.ranks(4, timeout=600)
 def test_either_engine_inverts_the_other():
     """Few cases, because each new mix of dimensions and axes makes Julia compile."""

@@ -6,6 +6,7 @@ import re
 import shutil
 import site
 import subprocess
+import sys
 import tomllib
 import venv
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 from support import on_emulator, output_of, run
 
 from mpibridge import _runtime, _settings
-from mpibridge._cli import _julia, _juliapkg
+from mpibridge._cli import _julia, _julia_steps, _juliapkg
 from mpibridge._launcher import _mpiexec
 
 SETUP = ["-m", "mpibridge", "julia", "setup"]
@@ -85,6 +86,39 @@ def test_it_repairs(julia, registries, project, tmp_path, monkeypatch, damage):
     assert printed_by(environment, check) == "true"
     chosen = printed_by(environment, "using MPIPreferences; print(MPIPreferences.System.libmpi)")
     assert os.path.samefile(chosen, library)
+
+
+def test_a_sites_preferences_for_the_same_library_stay(julia, project, monkeypatch):
+    _runtime.mpi()
+    library = Path(_runtime.library()[1])
+    (folder := project / "lib").mkdir()
+    (folder / "libsitempi.so").symlink_to(library)
+    search = filter(None, [os.environ.get("LD_LIBRARY_PATH"), folder, library.parent])
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.pathsep.join(map(str, search)))
+    preferences = f"""[MPIPreferences]
+_format = "1.1"
+abi = "{_juliapkg._abi()}"
+binary = "system"
+cclibs = ["m"]
+libmpi = "libsitempi"
+mpiexec = "srun"
+preloads = ["libm.so.6"]
+"""
+    (project / "LocalPreferences.toml").write_text(preferences)
+    environment = julia._replace(project=str(project))
+    _julia.repair(environment, str(library), _mpiexec.find(), list(_juliapkg.our_packages()))
+    assert (project / "LocalPreferences.toml").read_text() == preferences
+    code = f"""import mpibridge as mb
+mb.slab(1)
+for name in ("libsitempi", "libm"):
+    print(mb.julia._environment.is_same_library(name, {str(library)!r}))"""
+    assert output_of(0, "-c", code).split() == ["True", "False"]
+
+
+def test_the_cause_of_a_crash_at_julias_start_is_kept():
+    cause = "fatal: error thrown and no exception handler available."
+    with pytest.raises(RuntimeError, match=cause):
+        _julia_steps.run_step("A step", [sys.executable, "-c", f"exit({cause!r})"], {})
 
 
 def test_added_packages_stay_when_juliapkg_resolves(julia, registries, variables, tmp_path):

@@ -151,6 +151,33 @@ mb.print(mb.julia.call("churn"))"""
     assert output_of(2, "-c", code, env={"JULIA_NUM_THREADS": "2"}, **SLOW) == "2\n"
 
 
+def test_a_foreign_thread_collects_garbage(julia):
+    code = f"""import mpibridge as mb
+mb.julia.include({str(FUNCTIONS)!r})
+print(mb.julia.call("beside_a_foreign_thread"))"""
+    assert output_of(0, "-c", code, env={"JULIA_NUM_THREADS": None}, **SLOW) == "survived\n"
+
+
+def test_pythons_signal_handlers_stay(julia):
+    code = """import os, signal, time, mpibridge as mb
+seen = []
+for number in (signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(number, lambda number, frame: seen.append(number))
+mb.julia.eval("1")
+for number in (signal.SIGTERM, signal.SIGUSR1):
+    os.kill(os.getpid(), number)
+    while number not in seen:
+        time.sleep(0.01)
+print("handled")"""
+    assert output_of(0, "-c", code, **SLOW) == "handled\n"
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "no"), ("yes", "yes")])
+def test_the_memory_cache_of_ucx_is_off_before_mpi_starts(julia, given, expected):
+    code = "import os, mpibridge; print(os.environ['UCX_MEMTYPE_CACHE'])"
+    assert output_of(0, "-c", code, env={"UCX_MEMTYPE_CACHE": given}) == f"{expected}\n"
+
+
 @pytest.mark.parametrize("waits", ["pass", "mb.julia.call('sleep', 3)"])
 def test_ctrl_c_ends_a_job_with_threads(julia, waits):
     code = f"""import signal, time, mpibridge as mb

@@ -16,7 +16,6 @@ from .._transform import Transform
 
 _ALIGNMENT = 16
 """Bytes. FFTW insists on the alignment that it has planned for."""
-_NO_TRIGS_ON_GPUS = "PencilFFTs has cosine and sine transforms only on the CPU"
 
 
 def stages(physical: Shape, spectral: Shape, grid: Shape, order: list[int]) -> list[Partition]:
@@ -38,7 +37,18 @@ def stages(physical: Shape, spectral: Shape, grid: Shape, order: list[int]) -> l
     return partitions
 
 
-class Engine:
+def _obstacle_on_gpus(transform: Transform, partitions: list[Partition]) -> str:
+    """Why PencilFFTs cannot run a transform on a GPU, if it cannot. All ranks find the same."""
+    if transform.trigs(True):
+        return "PencilFFTs has cosine and sine transforms only on the CPU"
+    for p in partitions:
+        if any(a is not None and p.shape[a] < n for a, n in zip(p.axes, p.grid, strict=True)):
+            # It would wrap the null pointer of an empty CuArray, which CUDA.jl refuses.
+            return "a rank's block is empty at some stage, and PencilFFTs needs the CPU for that"
+    return ""
+
+
+class PencilFFTsEngine:
     """Both directions of one transform. Making one starts Julia, and does not communicate.
 
     PencilFFTs wants the first axes split evenly and the halved axis last, and moves each split on
@@ -54,10 +64,11 @@ class Engine:
         self._order = sorted(range(ndim), key=lambda axis: axis == transform.halved)
         usable = len(given.grid) < ndim and None not in given.axes
         self._grid = given.grid if usable else (self._group.size,)
-        first, *_, last = stages(given.shape, transform.spectral.shape, self._grid, self._order)
+        partitions = stages(given.shape, transform.spectral.shape, self._grid, self._order)
+        first, *_, last = partitions
         self._ends = {True: (first, last), False: (last, first)}
         self._bridge = bridge()
-        obstacle = _NO_TRIGS_ON_GPUS if transform.trigs(True) else ""
+        obstacle = _obstacle_on_gpus(transform, partitions)
         self._device = _crossing.device_in_julia(transform.device, self._group, obstacle)
         self._plan: Value | None = None
 
