@@ -68,6 +68,9 @@ def _multiply(product: Array, factors: Array, axes: Shape) -> None:
     """Multiply `product` in place by the `factors` along `axes`, one after another in C order."""
     if not factors.size:
         return
+    if product.size == 1 and _device.of(factors) == "cpu":  # This needs no copy of the factors.
+        product[...] = factors.reshape(-1).prod(dtype=product.dtype, initial=product.flat[0])
+        return
     rows = factors.transpose([*axes, *(a for a in range(factors.ndim) if a not in axes)])
     rows = rows.astype(product.dtype, order="C").reshape(-1, product.size)
     rows[0] *= product.reshape(-1)

@@ -207,7 +207,10 @@ def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray
     if 0 in _boxes.extent(new.box(rank)):
         return allocated(u, new)
     start, stop = new.box(rank)[axis]
-    copies = u.xp.diff(u.xp.minimum(stops, stop), prepend=start)
+    copies = stops.copy()
+    copies[-1] = stop
+    copies[1:] -= stops[:-1]
+    copies[0] -= start
     return wrapped(u, u.xp.repeat(block, copies, axis), new)
 
 

@@ -22,6 +22,7 @@ Method = Callable[..., Any]
 Wrappable = TypeVar("Wrappable")
 CommType = TypeVar("CommType", bound="Comm")
 
+_LISTS = frozenset({list, tuple})
 _HOLD_NO_GPU_ARRAY = frozenset({type(None), bool, int, float, complex, str, bytes, ndarray})
 
 
@@ -114,9 +115,12 @@ def _for_buffers(plain: type, name: str) -> Method:
             if last_position == 1:
                 return function(*args, **options)
             other = args[last_position] if given > last_position else options.get(last_name)
-            is_safe = type(other) is ndarray or last_is_safe(other, args[0])
-            if is_safe and not dtypes_differ(buffer, other):
-                return function(*args, **options)
+            if type(other) is ndarray or last_is_safe(other, args[0]):
+                sent = buffer[0] if type(buffer) in _LISTS else buffer
+                received = other[0] if type(other) in _LISTS else other
+                are_arrays = type(sent) is type(received) is ndarray
+                if not are_arrays or sent.dtype == received.dtype:
+                    return function(*args, **options)
         bound = signature.bind(*args, **options)
         bound.apply_defaults()
         comm, arguments = args[0], dict(zip(names[1:], bound.args[1:], strict=True))
