@@ -40,6 +40,8 @@ from .topics import MOVES, REDUCTIONS
 
 Depth = int | Sequence[int] | Mapping[int, int]
 
+MOST_DEPTH = 2**20
+
 _PAD_MODES = {
     "reflect": "symmetric",
     "grid-mirror": "symmetric",
@@ -225,6 +227,11 @@ def _depths(depth: Depth, ndim: int) -> Shape:
     depths = integers(depth, "depth") if np.iterable(depth) else (operator.index(depth),) * ndim
     if len(depths) != ndim or min(depths) < 0:
         raise ValueError(f"depth is {depth}. Give one number or {ndim}, and none negative.")
+    if max(depths) > MOST_DEPTH:
+        raise ValueError(
+            f"depth is {depth}, but can be {MOST_DEPTH} at most. For a filter that reaches so far, "
+            "use .redistribute to make its axis whole, and the depth 0 along it."
+        )
     return depths
 
 

@@ -110,11 +110,11 @@ def _for_buffers(plain: type, name: str) -> Method:
     def method(*args: Any, **options: Any) -> Any:
         # Host buffers must cost next to nothing, so they are told apart before anything is parsed.
         given = len(args)
-        buffer = args[1] if given > 1 else options.get(first_name)
+        buffer: Any = args[1] if given > 1 else options.get(first_name)
         if type(buffer) is ndarray or first_is_safe(buffer, args[0]):
             if last_position == 1:
                 return function(*args, **options)
-            other = args[last_position] if given > last_position else options.get(last_name)
+            other: Any = args[last_position] if given > last_position else options.get(last_name)
             if type(other) is ndarray or last_is_safe(other, args[0]):
                 sent = buffer[0] if type(buffer) in _LISTS else buffer
                 received = other[0] if type(other) in _LISTS else other

@@ -61,6 +61,7 @@ def test_bad_input_is_refused_on_every_rank():
     for kind, text, call in [
         (ValueError, "depth", lambda: mb.map_overlap(abs, u, -1)),
         (ValueError, "depth", lambda: mb.map_overlap(abs, u, (1, 1))),
+        (ValueError, "at most", lambda: mb.map_overlap(abs, u, 10**9)),
         (TypeError, "integer", lambda: mb.map_overlap(abs, u, 1.5)),
         (ValueError, "mode", lambda: mb.map_overlap(abs, u, 1, mode="edge")),
         (ValueError, "keep the shape", lambda: mb.map_overlap(lambda block: block[1:], u, 1)),
