@@ -10,7 +10,11 @@ _runtime.prepare()
 from . import fft, julia, linalg, mpi, particles, random, spectral, testing  # noqa: E402
 from ._array import DistArray, coordinates, empty, from_local, full, ones, scatter, zeros  # noqa: E402
 from ._fuse import fuse  # noqa: E402
-from ._io import Series, from_array, load, save, shard  # noqa: E402
+from ._io.from_array import from_array  # noqa: E402
+from ._io.load import load  # noqa: E402
+from ._io.save import save  # noqa: E402
+from ._io.series.series import Series  # noqa: E402
+from ._io.shard import shard  # noqa: E402
 from ._launcher import launch  # noqa: E402
 from ._layout import Layout, pencil, slab  # noqa: E402
 from ._numpy import map_overlap  # noqa: E402

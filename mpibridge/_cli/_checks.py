@@ -14,7 +14,8 @@ import numpy as np
 
 from .. import _device, _runtime, fft, mpi, spectral
 from .._array import coordinates, scatter, zeros
-from .._io import load, save
+from .._io.load import load
+from .._io.save import save
 from .._layout import pencil, slab
 from ..testing import assert_allclose
 

@@ -9,12 +9,12 @@ import pytest
 from support import everyones
 
 import mpibridge as mb
-from mpibridge._io import _claims, _replacing
+from mpibridge._io import claims, replacing
 
 from .io_support import by_rank_0, few_ranks, other_process
 
 WRITERS = f"""import os, sys
-from {_replacing.__name__} import Replacement
+from {replacing.__name__} import Replacement
 def begin(name):
     new = Replacement(os.path.join(sys.argv[1], name))
     with open(new.partial, "w") as file:
@@ -58,7 +58,7 @@ def test_a_save_removes_only_the_files_of_the_dead(folder, monkeypatch, mount):
     with other_process(WRITERS, folder):
         assert partial_files(folder) == ["killed11", "live", "others"]
         if mount != "local":  # The live save's lock cannot be seen.
-            monkeypatch.setattr(_claims, "_kernel", lambda: b"another")
+            monkeypatch.setattr(claims, "_kernel", lambda: b"another")
             monkeypatch.setattr(fcntl, "flock", no_locks if "locks" in mount else lambda *_: None)
             save(folder)
             assert partial_files(folder) == ["killed11", "live", "others"]
@@ -71,10 +71,10 @@ def test_a_save_removes_only_the_files_of_the_dead(folder, monkeypatch, mount):
 def test_a_turn_excludes_others_without_locks_too(tmp_path, monkeypatch):
     path, waits = str(tmp_path / "turn"), []
     monkeypatch.setattr(fcntl, "flock", no_locks)
-    first = _claims.taking_turns(path)
+    first = claims.taking_turns(path)
     first.__enter__()
     monkeypatch.setattr(time, "sleep", lambda _: waits.append(first.__exit__(None, None, None)))
-    with _claims.taking_turns(path):
+    with claims.taking_turns(path):
         assert len(waits) == 1
     assert os.listdir(tmp_path) == []
 
@@ -83,5 +83,5 @@ def test_a_large_folder_is_not_listed_for_every_save(tmp_path, monkeypatch):
     listings = []
     monkeypatch.setattr(os, "listdir", lambda path: listings.append(path) or ["a"] * 5000)
     for _ in range(12):
-        _replacing.Replacement(str(tmp_path / "u.npy")).close()
+        replacing.Replacement(str(tmp_path / "u.npy")).close()
     assert len(listings) == 2

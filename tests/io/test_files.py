@@ -22,7 +22,7 @@ from support import (
 
 import mpibridge as mb
 from mpibridge import _boxes
-from mpibridge._io import _npy, _raw
+from mpibridge._io import npy, raw
 
 from .io_support import FIXTURES, both_formats, by_rank_0, few_ranks, full_disk
 
@@ -192,14 +192,14 @@ def test_a_write_that_fails_on_one_rank_leaves_the_earlier_file(folder, suffix, 
 @both_formats
 def test_a_rank_is_killed_in_the_middle_of_a_save(tmp_path, suffix):
     code = f"""import os, sys, mpibridge as mb
-from {_raw.__name__} import tiles
+from {raw.__name__} import tiles
 u = mb.ones(mb.slab((2000, 1000)))
 mb.save(sys.argv[1], u)
 def dying(*arguments):
     yield next(tiles(*arguments))
     os.kill(os.getpid(), 9)
 if u.layout.comm.rank == 1:
-    mb._io._raw.tiles = dying
+    mb._io.raw.tiles = dying
 mb.save(sys.argv[1], -u)"""
     path = tmp_path / f"u{suffix}"
     assert run(3, "-c", code, path).returncode != 0
@@ -257,7 +257,7 @@ def test_a_full_disk_sets_errno_on_every_rank(folder, monkeypatch):
 )
 def test_npy_headers_that_describe_no_array(folder, descr, shape, cause):
     text = repr({"descr": descr, "fortran_order": False, "shape": shape}).encode()
-    start = _npy.MAGIC + b"\1\0" + len(text).to_bytes(2, "little")
+    start = npy.MAGIC + b"\1\0" + len(text).to_bytes(2, "little")
     by_rank_0(lambda: (folder / "u.npy").write_bytes(start + text + bytes(100)))
     for call in (mb.load, mb.shard):
         with refused(ValueError, cause):
@@ -270,13 +270,13 @@ def test_npy_headers_that_describe_no_array(folder, descr, shape, cause):
 @both_formats
 @pytest.mark.parametrize(("shape", "axis"), [((500_000, 2), 1), ((3, 20_000, 7), 2)])
 def test_a_fine_split_is_written_in_long_runs(folder, monkeypatch, suffix, shape, axis):
-    a, path, write, boxes = sample(shape), folder / f"u{suffix}", _raw.Writer.write, []
+    a, path, write, boxes = sample(shape), folder / f"u{suffix}", raw.Writer.write, []
 
     def counting(self, offset, shape, box, block):
         boxes.append(box)
         write(self, offset, shape, box, block)
 
-    monkeypatch.setattr(_raw.Writer, "write", counting)
+    monkeypatch.setattr(raw.Writer, "write", counting)
     mb.save(path, spread(a, mb.slab(shape, axis)))
     assert len(boxes) <= 4
     assert all(_boxes.is_contiguous(box, shape) for box in boxes)
@@ -289,8 +289,8 @@ def test_a_fine_split_is_written_in_long_runs(folder, monkeypatch, suffix, shape
 @pytest.mark.ranks(2, 3, 4)
 @pytest.mark.parametrize("short_run", [8, 64, 400])
 def test_drawn_layouts_on_both_sides_of_a_short_run(folder, monkeypatch, short_run):
-    monkeypatch.setattr(_raw, "SHORT_RUN", short_run)
-    monkeypatch.setattr(_raw, "tile_elements", lambda elements, itemsize: 60)
+    monkeypatch.setattr(raw, "SHORT_RUN", short_run)
+    monkeypatch.setattr(raw, "tile_elements", lambda elements, itemsize: 60)
     rng, path = np.random.default_rng(short_run), folder / "u.npy"
     for seed in range(15):
         a = sample(draw_shape(rng, 2), "i8", seed)

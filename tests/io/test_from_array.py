@@ -7,7 +7,7 @@ import scipy.io
 from support import draw_layout, draw_shape, refused, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge._io import _raw, _region
+from mpibridge._io import raw
 
 from .io_support import by_rank_0, edit, few_ranks, library
 
@@ -57,9 +57,9 @@ def check_regions(source, expected):
 @pytest.mark.ranks(1, 3, 4)
 @pytest.mark.backends("cpu", "staged")
 def test_drawn_regions_are_numpys(folder, monkeypatch, backend):
-    monkeypatch.setattr(_raw, "tile_elements", lambda elements, itemsize: 40)
-    monkeypatch.setattr(_raw, "SHORT_RUN", 32)
-    monkeypatch.setattr(_region, "_WIDE_GAP", 64)
+    monkeypatch.setattr(raw, "tile_elements", lambda elements, itemsize: 40)
+    monkeypatch.setattr(raw, "SHORT_RUN", 32)
+    monkeypatch.setattr("mpibridge._io.region._WIDE_GAP", 64)
     rng, npy, h5 = np.random.default_rng(world().size), folder / "a.npy", folder / "a.h5"
     for seed in range(14 if backend == "cpu" else 3):
         a = sample(draw_shape(rng), ["f8", "i2", "c8", "?"][seed % 4], seed)
@@ -95,9 +95,9 @@ def test_a_rank_reads_its_own_part_into_its_own_memory():
 
 
 def test_load_reads_only_the_region(folder, monkeypatch):
-    a, read, counts = sample((60, 100, 100)), _raw._read_runs, []
+    a, read, counts = sample((60, 100, 100)), raw._read_runs, []
     mb.save(folder / "a.npy", spread(a))
-    monkeypatch.setattr(_raw, "_read_runs", lambda *x: (counts.append(x[-1].size), read(*x)))
+    monkeypatch.setattr(raw, "_read_runs", lambda *x: (counts.append(x[-1].size), read(*x)))
     u = mb.load(folder / "a.npy", region=np.s_[50::-10, 20:30])
     same(u, a[50::-10, 20:30], 0)
     assert sum(counts) == u.local.size

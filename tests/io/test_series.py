@@ -11,7 +11,7 @@ import pytest
 from support import draw_layout, draw_shape, everyones, refused, run, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge._io import _raw
+from mpibridge._io import raw
 
 from .io_support import FIXTURES, by_rank_0, edit, few_ranks, full_disk
 
@@ -45,11 +45,11 @@ def contents(folder):
 
 @pytest.mark.ranks(1, 3, 4)
 def test_drawn_fields_come_back(folder, monkeypatch, backend):
-    monkeypatch.setattr(_raw, "tile_elements", lambda elements, itemsize: 150)
+    monkeypatch.setattr(raw, "tile_elements", lambda elements, itemsize: 150)
     rng, series = np.random.default_rng(world().size), mb.Series(folder)
     dtypes = ["c16", "?", "f2", "f8", "i1", "u8", "c8", "f4", "i8", "u2"]
     for time, short_run in enumerate([2**16, 8] if backend == "cpu" else [2**16]):
-        monkeypatch.setattr(_raw, "SHORT_RUN", short_run)
+        monkeypatch.setattr(raw, "SHORT_RUN", short_run)
         arrays = {
             t: sample(draw_shape(rng), t, time) for t in dtypes[: 10 if backend == "cpu" else 4]
         }
@@ -298,7 +298,7 @@ def test_a_rank_is_killed_in_the_middle_of_an_append(tmp_path):
 series, u = mb.Series(sys.argv[1]), mb.ones(mb.slab((20, 10)))
 series.append(0, {"u": u})
 if u.layout.comm.rank == 1:
-    mb._io._raw.tiles = lambda *arguments: os.kill(os.getpid(), 9)
+    mb._io.raw.tiles = lambda *arguments: os.kill(os.getpid(), 9)
 series.append(1, {"u": u})"""
     assert run(2, "-c", code, tmp_path).returncode != 0
     assert [path.name for path in tmp_path.glob("*.h5")] == ["snapshot-000000.h5"]

@@ -5,7 +5,7 @@ import pytest
 from support import every_backend, every_count, everyones, host, refused, same, sample, world
 
 import mpibridge as mb
-from mpibridge._io._shard import deal
+from mpibridge._io.shard import deal
 
 from .io_support import few_ranks
 

@@ -15,7 +15,7 @@ import pytest
 from support import everyones, host, refused, same, spread, world
 
 import mpibridge as mb
-from mpibridge._io import _load, _save
+from mpibridge._io import load, save
 
 from .io_support import both_formats, by_rank_0, edit, few_ranks, other_process
 
@@ -83,7 +83,7 @@ def test_loading_while_another_saves_in_a_loop(folder, suffix, way):
 def test_a_save_between_the_ranks_opening_the_file(folder, suffix, monkeypatch):
     path, opened = folder / f"u{suffix}", folder / "opened"
     by_rank_0(lambda: put(path, 1))
-    open_source = _load.open_source
+    open_source = load.open_source
 
     @contextlib.contextmanager
     def meddling(*arguments):
@@ -96,7 +96,7 @@ def test_a_save_between_the_ranks_opening_the_file(folder, suffix, monkeypatch):
                 opened.touch()
             yield source
 
-    monkeypatch.setattr(_load, "open_source", meddling)
+    monkeypatch.setattr(load, "open_source", meddling)
     assert values_in(mb.load(path).local) == ({1} if world().size == 1 else {2})
 
 
@@ -105,7 +105,7 @@ def test_a_save_between_the_ranks_opening_the_file(folder, suffix, monkeypatch):
 def test_a_save_between_the_header_and_the_data(folder, suffix, monkeypatch):
     path = folder / f"u{suffix}"
     by_rank_0(lambda: put(path, 1))
-    once_before(monkeypatch, _load, "fill", lambda: by_rank_0(lambda: put(path, 2.5, (700, 600))))
+    once_before(monkeypatch, load, "fill", lambda: by_rank_0(lambda: put(path, 2.5, (700, 600))))
     same(mb.load(path), np.full(SHAPE, 1))
 
 
@@ -114,7 +114,7 @@ def test_a_file_that_is_overwritten_in_place_is_refused(folder, monkeypatch):
     path = folder / "u.npy"
     by_rank_0(lambda: (put(path, 1), os.utime(path, (0, 0))))
     overwrite = lambda: by_rank_0(lambda: np.save(path, np.full(SHAPE, 2)))  # noqa: E731
-    once_before(monkeypatch, _load, "fill", overwrite)
+    once_before(monkeypatch, load, "fill", overwrite)
     with refused(OSError, "changed while it was being read"):
         mb.load(path)
 
@@ -220,7 +220,7 @@ def test_what_is_added_during_a_save_is_kept(folder, monkeypatch, exists, locks)
 def test_a_save_that_is_always_overtaken_gives_up(folder, monkeypatch):
     path, copy = folder / "run.h5", shutil.copyfile
     edit(path, lambda file: file.create_dataset("data", data=0))
-    monkeypatch.setattr(_save, "ATTEMPTS", 3)
+    monkeypatch.setattr(save, "ATTEMPTS", 3)
     monkeypatch.setattr(shutil, "copyfile", lambda *paths: (copy(*paths), put(path, 7, ())))
     with refused(OSError, "'u' was not saved"):
         mb.save(path, spread(np.arange(6.0)), name="u")

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _device
-from . import _values
-from ._fields import is_netcdf_name
-from ._hdf5 import SERIES
-from ._values import Entry
+from ... import _device
+from ..hdf5.opening import SERIES
+from ..hdf5.values import Entry, as_one_array, check_value
+from .fields import is_netcdf_name
 
 if TYPE_CHECKING:
     from h5py import File
@@ -53,8 +52,8 @@ def _entry(name: str, value: object) -> Entry:
     items = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(i, Mapping | bytes | list | tuple) or i is None for i in items):
         raise refusal
-    _values.check_value(name, value)
-    data = _values.as_one_array(name, items if _device.of(value) is None else [_host(value)])
+    check_value(name, value)
+    data = as_one_array(name, items if _device.of(value) is None else [_host(value)])
     if data is None:
         raise refusal
     data = data if items is value else data[0, ...]

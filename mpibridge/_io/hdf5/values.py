@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _device
-from .._array import DistArray, check_array
-from ._hdf5 import h5py
-from ._nesting import check_nesting
+from ... import _device
+from ..._array import DistArray, check_array
+from ..nesting import check_nesting
+from .opening import h5py
 
 if TYPE_CHECKING:
     from h5py import Dataset, Group

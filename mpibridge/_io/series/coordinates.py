@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _device, _runtime
-from .._array import DistArray
-from .._array._creation import check_lengths
-from .._device import Array
-from ._fields import AXES, Dimension, Lengths
-from ._load import layout_for
+from ... import _device, _runtime
+from ..._array import DistArray
+from ..._array._creation import check_lengths
+from ..._device import Array
+from ..load import layout_for
+from .fields import AXES, Dimension, Lengths
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

@@ -17,7 +17,7 @@ import platform
 import time
 from collections.abc import Iterator
 
-from ._versions import Seen
+from .versions import Seen
 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 """What a file system answers if it is mounted without locks, as Lustre and NFS can be.

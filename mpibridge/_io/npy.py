@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from .. import _boxes
 from .._boxes import Box, Shape
-from . import _raw
-from ._region import Ranges, Values, fortran_chunks, take_by_boxes
-from ._source import Source
-from ._versions import Seen
+from . import raw
+from .region import Ranges, Values, fortran_chunks, take_by_boxes
+from .source import Source
+from .versions import Seen
 
 MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 2**20
@@ -73,7 +73,7 @@ class NpySource(Source):
     def read(self, box: Box, block: NDArray[np.generic]) -> None:
         step = -1 if self._fortran else 1
         target = block.T if self._fortran else block
-        _raw.read(self._file, self._offset, self.shape[::step], self._stored, box[::step], target)
+        raw.read(self._file, self._offset, self.shape[::step], self._stored, box[::step], target)
 
     def take(self, ranges: Ranges) -> Values:
         step = -1 if self._fortran else 1
@@ -81,7 +81,7 @@ class NpySource(Source):
 
         def read(box: Box) -> Values:
             block = np.empty(_boxes.extent(box), self.dtype)
-            _raw.read(self._file, self._offset, shape, self._stored, box, block)
+            raw.read(self._file, self._offset, shape, self._stored, box, block)
             return block
 
         values = take_by_boxes(read, ranges[::step], shape, self.dtype.itemsize)

@@ -7,11 +7,14 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from . import _matlab, _netcdf, _netcdf4_marks, _snapshot, _values
-from ._hdf5 import SERIES, h5py, open_to_read
-from ._hdf5_read import ContainerSource, DatasetSource, check_links, held
-from ._nesting import DEEPEST, too_deep
-from ._source import Source, not_found
+from . import netcdf
+from .hdf5 import matlab, netcdf_marks
+from .hdf5.opening import SERIES, h5py, open_to_read
+from .hdf5.reading import ContainerSource, DatasetSource, check_links, held
+from .hdf5.values import CONTAINERS, kind_of
+from .nesting import DEEPEST, too_deep
+from .series import snapshot as snapshot_file
+from .source import Source, not_found
 
 if TYPE_CHECKING:
     from h5py import Dataset, File, Group
@@ -22,9 +25,11 @@ def opened(path: str, name: str | None) -> Iterator[Source]:
     """The value called `name` in the file, or the only value."""
     with open_to_read(path) as file, contextlib.ExitStack() as stack:
         if SERIES in file.attrs and name is None:
-            name = _only(path, iter([field.name for field in _snapshot.read_header(file).fields]))
-        if SERIES in file.attrs and (field := _snapshot.field_called(file, name)):
-            yield _snapshot.FieldSource(file, field)
+            name = _only(
+                path, iter([field.name for field in snapshot_file.read_header(file).fields])
+            )
+        if SERIES in file.attrs and (field := snapshot_file.field_called(file, name)):
+            yield snapshot_file.FieldSource(file, field)
             return
         item = _item(file, path, _only(path, _names(file)) if name is None else name)
         stack.callback(item.file.close)  # An external link leads into another file.
@@ -33,25 +38,25 @@ def opened(path: str, name: str | None) -> Iterator[Source]:
             yield source
             return
         check_links(item.file)  # netCDF4 follows every link of a file that it opens.
-        path, name = item.file.filename, _netcdf4_marks.variable_name(item.name)
-        stored = _netcdf.Stored(item.shape, item.dtype)
+        path, name = item.file.filename, netcdf_marks.variable_name(item.name)
+        stored = netcdf.Stored(item.shape, item.dtype)
     # Where both libraries use one HDF5, it cannot have a file open for both.
-    with _netcdf.opened(path, name, stored) as variable:
+    with netcdf.opened(path, name, stored) as variable:
         yield variable
 
 
 def _source(item: Dataset | Group) -> Source | None:
     """The reader of `item`, or None if that is netCDF4."""
-    if _matlab.class_of(item):
-        return _matlab.MatlabSource(item)
+    if matlab.class_of(item):
+        return matlab.MatlabSource(item)
     if not isinstance(item, h5py().Dataset):
         check_links(item)
         return ContainerSource(item)
     if SERIES in item.file.attrs:
-        field = _snapshot.field_called(item.file, item.name, by_dataset=True)
-        return _snapshot.FieldSource(item.file, field) if field else DatasetSource(item)
+        field = snapshot_file.field_called(item.file, item.name, by_dataset=True)
+        return snapshot_file.FieldSource(item.file, field) if field else DatasetSource(item)
     source = DatasetSource(item)  # It checks what netCDF4 would read as zeros.
-    return None if _netcdf4_marks.needs_decoding(item) else source
+    return None if netcdf_marks.needs_decoding(item) else source
 
 
 def _only(path: str, names: Iterator[str]) -> str:
@@ -63,10 +68,10 @@ def _only(path: str, names: Iterator[str]) -> str:
 
 def _item(file: File, path: str, name: str) -> Dataset | Group:
     try:
-        item = file.get(_netcdf4_marks.dataset_name(file, name))
+        item = file.get(netcdf_marks.dataset_name(file, name))
     except RuntimeError as error:  # HDF5 follows at most 16 links in a row.
         raise ValueError(f"the links to {name!r} in {path} lead nowhere: {error}") from None
-    if item is not None and (_is_value(item) or _matlab.class_of(item)):
+    if item is not None and (_is_value(item) or matlab.class_of(item)):
         return item
     if item is None and isinstance(link := file.get(name, getlink=True), h5py().ExternalLink):
         raise ValueError(
@@ -78,9 +83,9 @@ def _item(file: File, path: str, name: str) -> Dataset | Group:
 
 def _is_value(item: Dataset | Group) -> bool:
     if isinstance(item, h5py().Group):
-        is_container = _values.kind_of(item) in _values.CONTAINERS
-        return is_container or _matlab.class_of(item) not in (None, "struct")
-    return isinstance(item, h5py().Dataset) and not _netcdf4_marks.is_bare_dimension(item)
+        is_container = kind_of(item) in CONTAINERS
+        return is_container or matlab.class_of(item) not in (None, "struct")
+    return isinstance(item, h5py().Dataset) and not netcdf_marks.is_bare_dimension(item)
 
 
 def _names(file: File) -> Iterator[str]:
@@ -92,11 +97,11 @@ def _names(file: File) -> Iterator[str]:
             raise too_deep(file.filename)
         for name in group:
             is_own = isinstance(group.get(name, getlink=True), h5.HardLink)
-            if not is_own or name in _matlab.PRIVATE_GROUPS or (item := group[name]).id in visited:
+            if not is_own or name in matlab.PRIVATE_GROUPS or (item := group[name]).id in visited:
                 continue
             visited.add(item.id)
             if _is_value(item):
-                yield _netcdf4_marks.variable_name(prefix + name)
+                yield netcdf_marks.variable_name(prefix + name)
             elif isinstance(item, h5.Group):
                 yield from within(item, f"{prefix}{name}/")
 

@@ -13,12 +13,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import _snapshot, _xdmf
-from ._claims import taking_turns
-from ._hdf5 import open_to_read
-from ._replacing import Replacement, flush
-from ._snapshot import Header
-from ._versions import ATTEMPTS, Seen
+from ..claims import taking_turns
+from ..hdf5.opening import open_to_read
+from ..replacing import Replacement, flush
+from ..versions import ATTEMPTS, Seen
+from . import snapshot as snapshot_file
+from . import xdmf
+from .snapshot import Header
 
 _INDEX = "series.xdmf"
 _SNAPSHOT = re.compile(r"snapshot-([0-9]{6}|[1-9][0-9]{6,})\.h5")
@@ -38,7 +39,7 @@ class Snapshot(NamedTuple):
 class _Record(NamedTuple):
     snapshot: Snapshot
     seen: Seen
-    step: _xdmf.Step
+    step: xdmf.Step
 
 
 class Folder:
@@ -74,7 +75,7 @@ class Folder:
             seen = Seen.closed(self.path_of(number))
             try:
                 with open_to_read(seen.path) as file:
-                    header = _snapshot.read_header(file)
+                    header = snapshot_file.read_header(file)
             except FileNotFoundError:
                 if os.path.lexists(seen.path):  # A link to nothing.
                     raise
@@ -86,7 +87,7 @@ class Folder:
                     f"{seen.path} has the time {header.time}, which is not past that of "
                     f"{last.seen.path}. Are they from two runs? Move those of one elsewhere."
                 )
-            step = _xdmf.step(filename(number), header)
+            step = xdmf.step(filename(number), header)
             self._records.append(_Record(Snapshot(number, header.time), seen, step))
             self.last_header = header
         return True
@@ -97,7 +98,7 @@ class Folder:
 
     def repair_index(self) -> None:
         """Catch up after a kill. Reading needs no index, so a folder that forbids it is left."""
-        text = _xdmf.index([record.step for record in self._records])
+        text = xdmf.index([record.step for record in self._records])
         found = Seen.closed(self._index).version
         if (found.size if found else 0) != len(text):
             with contextlib.suppress(OSError, ValueError), self._changing():
@@ -109,7 +110,7 @@ class Folder:
         if was_cut or os.path.lexists(self.path_of(self.next_number)):
             raise self._overtaken()
         with contextlib.suppress(FileNotFoundError), open(self._index, "rb") as file:
-            if (start := file.read(512)) and _xdmf.MARK not in start:
+            if (start := file.read(512)) and xdmf.MARK not in start:
                 message = "mpibridge.Series did not write this index. Rename or remove it"
                 raise FileExistsError(errno.EEXIST, message, self._index)
 
@@ -128,8 +129,8 @@ class Folder:
     def add(self, new: Replacement, header: Header) -> None:
         """Put a whole snapshot in its place, and then the index that names it."""
         number = self.next_number
-        step = _xdmf.step(filename(number), header)
-        text = _xdmf.index([*(record.step for record in self._records), step])
+        step = xdmf.step(filename(number), header)
+        text = xdmf.index([*(record.step for record in self._records), step])
         # The index is written first, so that a full disk stops the append before anything changes.
         with self._changing(), self._new_index(text) as index:
             try:
@@ -150,7 +151,7 @@ class Folder:
             if self._numbers() != [snapshot.number for snapshot in self.snapshots]:
                 raise self._overtaken()
             kept = [record.step for record in self._records if record.snapshot.time <= time]
-            self._replace_index(_xdmf.index(kept))
+            self._replace_index(xdmf.index(kept))
             while len(self._records) > len(kept):
                 os.unlink(self._records[-1].seen.path)
                 self._records.pop()

@@ -14,10 +14,10 @@ import numpy as np
 from .. import _boxes
 from .._array import DistArray
 from .._boxes import Box, Shape
-from . import _netcdf3
-from ._region import Ranges, Values, take_by_boxes
-from ._source import Source, not_found
-from ._versions import ATTEMPTS, Seen
+from . import netcdf3
+from .region import Ranges, Values, take_by_boxes
+from .source import Source, not_found
+from .versions import ATTEMPTS, Seen
 
 if TYPE_CHECKING:
     from netCDF4 import Dataset, Variable
@@ -58,14 +58,14 @@ def opened(path: str, name: str | None, stored: Stored | None = None) -> Iterato
         with open(path, "rb") as held, contextlib.ExitStack() as stack:
             seen = Seen.open(path, held.fileno())
             # First, since netCDF4 believes whatever counts a damaged header has.
-            starts = _netcdf3.starts(held)
+            starts = netcdf3.starts(held)
             with _LOCK:
                 file = _netcdf4(path).Dataset(os.path.realpath(path), auto_complex=is_complex)
                 stack.callback(_close, file)
                 if not seen.is_current():
                     continue
                 if starts:
-                    _netcdf3.check_whole(held, file, starts)
+                    netcdf3.check_whole(held, file, starts)
                 source = NetcdfSource(_variable(file, path, name), seen, stored)
             yield source
             return

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _boxes
-from .._boxes import Box
-from . import _raw
-from ._fields import GROUP, TIME, Dimension, Field, Lengths, given_dimensions
-from ._hdf5 import SERIES, h5py
-from ._hdf5_output import open_to_write
-from ._hdf5_read import DatasetSource
-from ._hdf5_write import make_room
-from ._netcdf4_marks import NO_VARIABLE
-from ._region import Ranges, Values, fortran_chunks
-from ._source import Source
-from ._values import Entry
-from ._views import View, views
+from ... import _boxes
+from ..._boxes import Box
+from .. import raw
+from ..hdf5.netcdf_marks import NO_VARIABLE
+from ..hdf5.opening import SERIES, h5py
+from ..hdf5.output import open_to_write
+from ..hdf5.reading import DatasetSource
+from ..hdf5.values import Entry
+from ..hdf5.writing import make_room
+from ..region import Ranges, Values, fortran_chunks
+from ..source import Source
+from .fields import GROUP, TIME, Dimension, Field, Lengths, given_dimensions
+from .views import View, views
 
 if TYPE_CHECKING:
     from h5py import Dataset, File
@@ -145,7 +145,7 @@ def dataset_of(file: File, field: Field) -> Dataset:
 
 def read(dataset: Dataset, field: Field, box: Box, block: NDArray[np.generic]) -> None:
     """Fill `block` with `box` of the field, both with their axes in the dataset's order."""
-    for part, place in _raw.tiles(block, box):
+    for part, place in raw.tiles(block, box):
         stored = np.asarray(dataset[_boxes.slices(place)], field.stored_dtype)
         part[...] = stored.view(field.carried_dtype).reshape(part.shape)
 

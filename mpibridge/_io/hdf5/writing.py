@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._array import DistArray
-from .._boxes import Shape
-from . import _netcdf4_marks
-from ._hdf5 import SERIES, explaining, h5py
-from ._hdf5_output import open_to_write
-from ._values import KIND, Entry
+from ..._array import DistArray
+from ..._boxes import Shape
+from . import netcdf_marks
+from .opening import SERIES, explaining, h5py
+from .output import open_to_write
+from .values import KIND, Entry
 
 if TYPE_CHECKING:
     from h5py import Dataset, Datatype, File
@@ -52,7 +52,7 @@ def add(path: str, original: str, name: str, array: DistArray) -> dict[str, int]
         file = h5.File(path, "r", locking=False)
     with file:
         _check_groups(file, name)
-        target = _netcdf4_marks.dataset_name(file, name)
+        target = netcdf_marks.dataset_name(file, name)
         earlier = file.get(target)
         if isinstance(earlier, h5.Group):
             raise ValueError(f"{name!r} is a group, and saving would drop all that is in it.")
@@ -66,13 +66,13 @@ def add(path: str, original: str, name: str, array: DistArray) -> dict[str, int]
             if file.get(target, getlink=True) is not None:
                 del file[target]
             dataset = make_room(file, target, array.shape, array.dtype)
-        if _netcdf4_marks.is_in_netcdf(dataset):
-            if _netcdf4_marks.crashes_netcdf(array.dtype):
+        if netcdf_marks.is_in_netcdf(dataset):
+            if netcdf_marks.crashes_netcdf(array.dtype):
                 raise TypeError(
                     f"{original} is a NetCDF file, which cannot hold {array.dtype}. "
                     "Convert the array to single or double precision with .astype."
                 )
-            _netcdf4_marks.mark_exact(dataset)
+            netcdf_marks.mark_exact(dataset)
         return {name: dataset.id.get_offset()}
 
 
@@ -104,9 +104,9 @@ def make_room(file: File, name: str, shape: Shape, dtype: np.dtype[np.generic]) 
 def _check_replaceable(earlier: Dataset, array: DistArray, subject: str) -> None:
     if SERIES in earlier.file.attrs:
         raise ValueError(f"{subject} belongs to a snapshot of a series. Use another name or file.")
-    if _netcdf4_marks.is_bare_dimension(earlier):
+    if netcdf_marks.is_bare_dimension(earlier):
         raise ValueError(f"{subject} is a NetCDF dimension with no variable. Use another name.")
-    if earlier.is_scale and _netcdf4_marks.is_in_netcdf(earlier):
+    if earlier.is_scale and netcdf_marks.is_in_netcdf(earlier):
         # The new coordinates cannot grow, so they fix the length of an unlimited dimension.
         ties = earlier.attrs.get("REFERENCE_LIST", ())
         lengths = {earlier.file[reference].shape[axis] for reference, axis in ties}
@@ -164,7 +164,7 @@ def _fitting_scales(
     """The `scales` of `earlier`, each after its axis, that also fit a dataset of `shape`."""
     if earlier.ndim != len(shape):
         return []
-    is_netcdf = _netcdf4_marks.is_in_netcdf(earlier)
+    is_netcdf = netcdf_marks.is_in_netcdf(earlier)
     fitting = [
         (axis, scale)
         for axis, scale in scales
@@ -181,9 +181,9 @@ def _outdated_attributes(
     """The names of the attributes that would be wrong for `array`."""
     outdated = {*_OF_EARLIER_VALUES, *(key for key in earlier.attrs if key.startswith("_Quantize"))}
     was_packed = earlier.dtype.kind in "iu" and earlier.dtype.newbyteorder("=") != array.dtype
-    if was_packed or _netcdf4_marks.follows_netcdf(earlier, original):
-        outdated |= {*_netcdf4_marks.ENCODING, "dtype"}  # By `dtype`, xarray makes booleans.
-    if loses_scales and _netcdf4_marks.is_in_netcdf(earlier):
+    if was_packed or netcdf_marks.follows_netcdf(earlier, original):
+        outdated |= {*netcdf_marks.ENCODING, "dtype"}  # By `dtype`, xarray makes booleans.
+    if loses_scales and netcdf_marks.is_in_netcdf(earlier):
         outdated.update(_OF_NETCDF_DIMENSIONS)
     if earlier.ndim != array.ndim:
         outdated |= {"DIMENSION_LABELS", "_Netcdf4Coordinates"}

@@ -10,9 +10,9 @@ import os
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
-from .._boxes import Shape
-from ._hdf5 import h5py, open_to_read
-from ._nesting import DEEPEST, MOST_REPEATS_IN_FILES, too_deep
+from ..._boxes import Shape
+from ..nesting import DEEPEST, MOST_REPEATS_IN_FILES, too_deep
+from .opening import h5py, open_to_read
 
 if TYPE_CHECKING:
     from h5py import Dataset, h5s

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._array import DistArray
 from .._boxes import Box, Shape
-from ._region import Ranges, Region, Values
-from ._versions import Seen
+from .region import Ranges, Region, Values
+from .versions import Seen
 
 _MOST_LISTED = 50
 

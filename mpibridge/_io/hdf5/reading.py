@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _boxes
-from .._array import DistArray
-from .._boxes import Box
-from . import _values
-from ._hdf5 import h5py
-from ._nesting import MOST_REPEATS_IN_FILES, check_nesting
-from ._region import Ranges, Values, as_slices
-from ._source import Source
-from ._versions import Seen
-from ._virtual import other_files, with_sources
+from ... import _boxes
+from ..._array import DistArray
+from ..._boxes import Box
+from ..nesting import MOST_REPEATS_IN_FILES, check_nesting
+from ..region import Ranges, Values, as_slices
+from ..source import Source
+from ..versions import Seen
+from .opening import h5py
+from .values import decode, decode_group, kind_of
+from .virtual import other_files, with_sources
 
 if TYPE_CHECKING:
     from h5py import Dataset, File, Group
@@ -57,14 +57,14 @@ class ContainerSource(Source):
             item = self._group[name]
             reader = DatasetSource if isinstance(item, h5py().Dataset) else ContainerSource
             members[name] = reader(item).value(distributed)
-        return _values.decode_group(members, _values.kind_of(self._group))
+        return decode_group(members, kind_of(self._group))
 
 
 class DatasetSource(Source):
     """A dataset. If its elements are arrays, their axes come after the dataset's own."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self._kind = dataset, _values.kind_of(dataset)
+        self._dataset, self._kind = dataset, kind_of(dataset)
         self._subject = f"{dataset.name!r} in {dataset.file.filename}"
         self._text = h5py().check_string_dtype(dataset.dtype)
         if dataset.shape is None or (dataset.dtype.hasobject and not self._text):
@@ -97,7 +97,7 @@ class DatasetSource(Source):
         with self._explaining():
             data = np.asarray(self._dataset[...], self.dtype)
         self.check_unchanged()
-        return _values.decode(data, self._kind, self._text and self._text.encoding)
+        return decode(data, self._kind, self._text and self._text.encoding)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

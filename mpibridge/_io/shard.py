@@ -20,9 +20,9 @@ from .._array import DistArray
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
-from ._load import Path, fill, open_source, open_together
-from ._source import Source
-from ._versions import Seen
+from .load import Path, fill, open_source, open_together
+from .source import Source
+from .versions import Seen
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

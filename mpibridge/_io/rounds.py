@@ -12,7 +12,7 @@ from .._device import Array
 from .._geometry import moves
 from .._runtime import Group
 from .._transport import Mover, Task
-from . import _raw
+from . import raw
 
 
 def rounds(u: DistArray) -> Iterator[list[tuple[Box, Array]]]:
@@ -53,7 +53,7 @@ def _dealt_tiles(u: DistArray) -> Iterator[Boxes]:
     """For each round, each rank's contiguous tile, which may be empty."""
     ranks = u.layout._group.size
     share = math.ceil(u.size / ranks)
-    tile = _boxes.tile_shape(u.shape, min(share, _raw.tile_elements(share, u.dtype.itemsize)))
+    tile = _boxes.tile_shape(u.shape, min(share, raw.tile_elements(share, u.dtype.itemsize)))
     tiles = list(_boxes.tiles(u.shape, tile))
     count = math.ceil(len(tiles) / ranks)
     for number in range(count):
@@ -66,7 +66,7 @@ def _interleaves_finely(u: DistArray) -> bool:
     sizes = u.layout._partition.largest
     last_cut = max((axis for axis in range(u.ndim) if sizes[axis] < u.shape[axis]), default=0)
     runs, length = math.prod(sizes[:last_cut]), math.prod(sizes[last_cut:])
-    return runs > 1 and length * u.dtype.itemsize < _raw.SHORT_RUN
+    return runs > 1 and length * u.dtype.itemsize < raw.SHORT_RUN
 
 
 def _move(held: Boxes, wanted: Boxes, source: Array, target: Array, group: Group) -> None:

@@ -8,8 +8,8 @@ import fcntl
 import os
 import shutil
 
-from ._claims import claiming, lock, remove_if_abandoned, taking_turns
-from ._versions import Seen
+from .claims import claiming, lock, remove_if_abandoned, taking_turns
+from .versions import Seen
 
 _CLAIM = ".mpibridge-claim"
 """The suffix of the claim that a save holds for as long as its partial file exists."""

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._boxes import Shape
-from ._fields import GROUP, Field
+from ..._boxes import Shape
+from .fields import GROUP, Field
 
 Kind = Literal["Scalar", "Vector", "Tensor"]
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from .. import _boxes
 from .._array._selection import expand
 from .._boxes import Box, Shape
-from . import _raw
+from . import raw
 
 _Entry = SupportsIndex | slice | EllipsisType
 Index = _Entry | tuple[_Entry, ...]
@@ -87,7 +87,7 @@ class Region:
             for axis, n in zip(self._kept, sizes, strict=True)
         ]
         grains = tuple(math.ceil(n / length) for n, length in zip(sizes, grain, strict=True))
-        most = _raw.tile_elements(math.prod(sizes), max(itemsize, 1)) // math.prod(grain)
+        most = raw.tile_elements(math.prod(sizes), max(itemsize, 1)) // math.prod(grain)
         return tuple(map(operator.mul, _boxes.tile_shape(grains, max(most, 1)), grain))
 
 
@@ -99,7 +99,7 @@ def take_by_boxes(
     Wide gaps are skipped. Narrow ones are read and dropped, which takes fewer calls.
     """
     sizes = tuple(map(len, ranges))
-    tile, room = list(sizes), _raw.tile_elements(math.prod(sizes), itemsize)
+    tile, room = list(sizes), raw.tile_elements(math.prod(sizes), itemsize)
     for axis, r in reversed(list(enumerate(ranges))):
         gap = (r.step - 1) * math.prod(stored[axis + 1 :]) * itemsize
         tile[axis] = 1 if gap >= _WIDE_GAP else min(len(r), max(1, room // r.step))

@@ -10,12 +10,14 @@ from collections.abc import Mapping
 
 from .. import _device, _runtime
 from .._array import DistArray, check_array
-from . import _hdf5, _hdf5_write, _matlab, _npy, _raw, _values
-from ._load import Path
-from ._replacing import Replacement, flush
-from ._rounds import rounds
-from ._values import Entry
-from ._versions import ATTEMPTS
+from . import npy, raw
+from .hdf5 import matlab, writing
+from .hdf5.opening import recognises
+from .hdf5.values import Entry, encode, leaves
+from .load import Path
+from .replacing import Replacement, flush
+from .rounds import rounds
+from .versions import ATTEMPTS
 
 _CALL = "mpibridge.save"
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -60,7 +62,7 @@ def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = 
     values = (
         u if isinstance(u, Mapping) else {"data" if name is None else name: check_array(u, "u")}
     )
-    groups = [v.layout._group for v in _values.leaves(values) if isinstance(v, DistArray)]
+    groups = [v.layout._group for v in leaves(values) if isinstance(v, DistArray)]
     group = groups[0] if groups else _runtime.group_of(_runtime.communicator(None))
     named = name is not None or isinstance(u, Mapping)
     with group.lock:
@@ -74,7 +76,7 @@ def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = 
             if any(other is not group for other in groups):
                 raise ValueError("the arrays of a checkpoint must lie on one communicator.")
             hdf5 = named or suffix in _HDF5_SUFFIXES
-            entries = _values.encode(values, hdf5)
+            entries = encode(values, hdf5)
             notes.update(path=os.path.normpath(given), names=[e.name for e in entries], name=name)
             notes.update({f"the value of {e.name!r}": e.fingerprint() for e in entries})
         for _ in range(ATTEMPTS):
@@ -111,20 +113,20 @@ def _begin(
     check_room(new.path, entries)
     if adding and new.copy_earlier():
         with open(new.partial, "rb") as copy:
-            if copy.read(len(_matlab.MAGIC)) == _matlab.MAGIC:
+            if copy.read(len(matlab.MAGIC)) == matlab.MAGIC:
                 raise ValueError(f"{new.path} is MATLAB's, which we only read. Save to a .h5 file.")
-            if not _hdf5.recognises(copy):
+            if not recognises(copy):
                 raise ValueError(f"{new.path} is no HDF5 file, so a dataset cannot be added to it.")
-        return _hdf5_write.add(new.partial, new.path, entries[0].name, arrays[0])
+        return writing.add(new.partial, new.path, entries[0].name, arrays[0])
     if suffix in _OTHER_FORMATS:
         raise ValueError(
             f"the suffix {suffix} of {new.path} names a format that mpibridge.save does not write. "
             f"Use the suffix {'.h5' if hdf5 else '.npy or .h5'}."
         )
     if hdf5:
-        return _hdf5_write.create(new.partial, entries)
+        return writing.create(new.partial, entries)
     with open(new.partial, "xb") as file:
-        start = file.write(_npy.header(arrays[0].shape, arrays[0].dtype))
+        start = file.write(npy.header(arrays[0].shape, arrays[0].dtype))
         file.truncate(start + arrays[0].nbytes)
     return {"data": start}
 
@@ -143,7 +145,7 @@ def write_arrays(
     with contextlib.ExitStack() as stack:
         with group.agreeing(call):
             os.stat(partial)  # Clearer than MPI's error, if a rank does not share the folder.
-            file = stack.enter_context(contextlib.closing(_raw.Writer(partial)))
+            file = stack.enter_context(contextlib.closing(raw.Writer(partial)))
         for name, array, _ in entries:
             if not isinstance(array, DistArray):
                 continue

@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
-from .._boxes import Shape
-from ._snapshot import Header
-from ._views import views
+from ..._boxes import Shape
+from .snapshot import Header
+from .views import views
 
 MARK = b"Written by mpibridge.Series"
 

@@ -15,9 +15,9 @@ from .._array._base import check_dtype
 from .._boxes import Box, Shape
 from .._device import Array
 from .._layout import Layout
-from ._load import check_comm, communicator_for, layout_for
-from ._region import Index, Ranges, Region, Values, as_slices, fortran_chunks, take_by_boxes
-from ._virtual import other_files
+from .hdf5.virtual import other_files
+from .load import check_comm, communicator_for, layout_for
+from .region import Index, Ranges, Region, Values, as_slices, fortran_chunks, take_by_boxes
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

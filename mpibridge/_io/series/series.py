@@ -12,23 +12,32 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _device, _runtime
-from .._array import DistArray
-from .._layout import Layout
-from . import _attributes, _coordinates, _fields, _snapshot
-from ._attributes import Attribute
-from ._coordinates import Coordinates, Points
-from ._fields import Dimension, Field, Lengths
-from ._hdf5 import h5py, open_to_read
-from ._hdf5_read import held
-from ._load import Path, communicator_for, layout_for, read_onto_device
-from ._replacing import Replacement
-from ._rounds import fill_in_rounds
-from ._save import check_room, write_arrays
-from ._series_folder import Folder, Snapshot, filename
-from ._snapshot import Header
-from ._values import Entry
-from ._versions import disputed
+from ... import _device, _runtime
+from ..._array import DistArray
+from ..._layout import Layout
+from ..hdf5.opening import h5py, open_to_read
+from ..hdf5.reading import held
+from ..hdf5.values import Entry
+from ..load import Path, communicator_for, layout_for, read_onto_device
+from ..replacing import Replacement
+from ..rounds import fill_in_rounds
+from ..save import check_room, write_arrays
+from ..versions import disputed
+from . import attributes
+from . import snapshot as snapshot_file
+from .attributes import Attribute
+from .coordinates import (
+    Coordinates,
+    Points,
+    check_same_points,
+    checked_lengths,
+    even_points,
+    given_points,
+    settled_lengths,
+)
+from .fields import Dimension, Field, Lengths, describe, given_dimensions
+from .folder import Folder, Snapshot, filename
+from .snapshot import Header
 
 if TYPE_CHECKING:
     from h5py import File
@@ -82,7 +91,7 @@ class Series:
         with group.lock:
             with group.agreeing(call) as notes:
                 h5py()
-                given, wanted = os.fsdecode(folder), _coordinates.checked_lengths(lengths)
+                given, wanted = os.fsdecode(folder), checked_lengths(lengths)
                 if not given:
                     raise ValueError("folder is empty. Use '.' for the current one.")
                 if lengths is not None and coordinates is not None:
@@ -91,7 +100,7 @@ class Series:
                     )
                 self._path = os.path.realpath(given)
                 notes.update(folder=os.path.normpath(given), lengths=wanted)
-            self._points = _coordinates.given_points(coordinates, self._comm, call)
+            self._points = given_points(coordinates, self._comm, call)
             found = None
             with group.agreeing(call):
                 if group.rank == 0:
@@ -103,9 +112,9 @@ class Series:
             self._lengths: Lengths = wanted
             if header:
                 with group.agreeing(call):
-                    self._lengths = _coordinates.settled_lengths(given, header.lengths, wanted)
+                    self._lengths = settled_lengths(given, header.lengths, wanted)
                     stored = self._stored_points(header)
-                    _coordinates.check_same_points(given, stored, self._points)
+                    check_same_points(given, stored, self._points)
                 self._points = stored
 
     def _stored_points(self, header: Header) -> Points:
@@ -120,7 +129,7 @@ class Series:
                 layout = layout_for(dimension.name, (dimension.size,), None, self._comm)
                 return DistArray._wrap(file[dimension.name][layout.slices], layout)
 
-            return [{d.size: row(d) for d in own} for own in _fields.given_dimensions(header.sizes)]
+            return [{d.size: row(d) for d in own} for own in given_dimensions(header.sizes)]
 
     def __repr__(self) -> str:
         return f"<Series of {len(self._snapshots)} snapshots in {self._path!r}>"
@@ -164,19 +173,19 @@ class Series:
             with group.agreeing(call) as notes:
                 time = self._next_time(time)
                 sizes = [list(rows) for rows in self._points]
-                given = _fields.given_dimensions(sizes)
-                described, dimensions = _fields.describe(fields, self._lengths, given)
+                given = given_dimensions(sizes)
+                described, dimensions = describe(fields, self._lengths, given)
                 header = Header(time, self._lengths, described, sizes)
-                attributes = _attributes.encode(attrs)
+                encoded = attributes.encode(attrs)
                 entries = [self._stored(field, fields[field.name]) for field in described]
                 entries += [
                     Entry(dimension.name, self._points_of(dimension))
-                    for dimension in _snapshot.all_dimensions(header, dimensions)
+                    for dimension in snapshot_file.all_dimensions(header, dimensions)
                     if dimension.on_grid
                 ]
                 notes.update(folder=self._path, time=time, fields=described)
                 notes["the layouts"] = [(u.layout, u.device) for u in fields.values()]
-                notes.update({f"the attribute {a.name!r}": a.fingerprint() for a in attributes})
+                notes.update({f"the attribute {a.name!r}": a.fingerprint() for a in encoded})
             begun = None
             with group.agreeing(call):
                 if files := self._folder:
@@ -186,7 +195,7 @@ class Series:
                         contextlib.closing(Replacement(files.path_of(number)))
                     )
                     check_room(new.path, entries)
-                    offsets = _snapshot.create(new.partial, header, dimensions, attributes)
+                    offsets = snapshot_file.create(new.partial, header, dimensions, encoded)
                     begun = number, new.partial, offsets
             number, partial, offsets = group.allgather(begun)[0]
             write_arrays(group, call, partial, entries, offsets)
@@ -218,7 +227,7 @@ class Series:
 
     def _points_of(self, dimension: Dimension) -> DistArray:
         if dimension.given_axis is None:
-            return _coordinates.even_points(dimension, self._comm)
+            return even_points(dimension, self._comm)
         return self._points[dimension.given_axis][dimension.size]
 
     def load(
@@ -255,7 +264,9 @@ class Series:
                 path = os.path.join(self._path, filename(snapshot.number))
                 file = stack.enter_context(open_to_read(path))
                 field, seen = _field_in(file, snapshot, name), held(file)
-                read = functools.partial(_snapshot.read, _snapshot.dataset_of(file, field), field)
+                read = functools.partial(
+                    snapshot_file.read, snapshot_file.dataset_of(file, field), field
+                )
                 axis = _default_split(field)
                 layout = layout_for(repr(name), field.shape, layout, comm, axis)._in_c_order
                 block = _device.namespace(device).empty(layout.local_shape, field.dtype)
@@ -295,7 +306,7 @@ class Series:
                 if self._folder:
                     with open_to_read(self._folder.path_of(snapshot.number)) as file:
                         _header_of(file, snapshot)
-                        found = _attributes.read(file)
+                        found = attributes.read(file)
             attrs: dict[str, Attribute] = group.allgather(found)[0]
         return attrs
 
@@ -358,7 +369,7 @@ def _default_split(field: Field) -> int:
 
 def _header_of(file: File, snapshot: Snapshot) -> Header:
     """It raises if the file is no longer that snapshot."""
-    header = _snapshot.read_header(file)
+    header = snapshot_file.read_header(file)
     if header.time != snapshot.time:
         raise _replaced(file.filename)
     return header

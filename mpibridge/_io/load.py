@@ -16,10 +16,11 @@ from .._array import DistArray
 from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_layout
-from . import _hdf5, _hdf5_contents, _netcdf, _netcdf3, _npy, _raw
-from ._region import Index, Region, Values
-from ._source import Source
-from ._versions import ATTEMPTS, Seen, disputed
+from . import contents, netcdf, netcdf3, npy, raw
+from .hdf5.opening import recognises
+from .region import Index, Region, Values
+from .source import Source
+from .versions import ATTEMPTS, Seen, disputed
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -39,21 +40,21 @@ def open_source(path: str, name: str | None = None) -> Iterator[Source]:
     if os.path.isdir(path):
         raise IsADirectoryError(errno.EISDIR, f"this is a folder. {_OTHER_FORMATS}", path)
     with open(path, "rb") as file:
-        start = file.read(len(_npy.MAGIC))
-        if start == _npy.MAGIC:
+        start = file.read(len(npy.MAGIC))
+        if start == npy.MAGIC:
             if name is not None:
                 raise ValueError(
                     f"{path} is a .npy file, which has no dataset {name!r}. Omit name=."
                 )
-            yield _npy.NpySource(path, file)
+            yield npy.NpySource(path, file)
             return
-        is_netcdf3 = start.startswith(_netcdf3.MAGICS)
-        if not is_netcdf3 and not _hdf5.recognises(file):
+        is_netcdf3 = start.startswith(netcdf3.MAGICS)
+        if not is_netcdf3 and not recognises(file):
             raise ValueError(
                 f"{path} is neither .npy, HDF5 nor NetCDF: it starts with {start!r}. "
                 f"{_OTHER_FORMATS}"
             )
-    with (_netcdf if is_netcdf3 else _hdf5_contents).opened(path, name) as source:
+    with (netcdf if is_netcdf3 else contents).opened(path, name) as source:
         yield source
 
 
@@ -88,7 +89,7 @@ def read_onto_device(read: Callable[[Box, Values], None], box: Box, block: Array
     if _device.of(block) == "cpu":
         read(box, block)
     else:
-        for part, place in _raw.tiles(block, box):
+        for part, place in raw.tiles(block, box):
             read(place, host := np.empty(part.shape, part.dtype))
             _device.assign(part, _device.put(host, "gpu"))
 
@@ -185,9 +186,9 @@ def load(
                     notes.update(region=chosen.ranges, shape=chosen.shape)
                 try:
                     result = read()
-                except _netcdf.MaskedIntegers:
+                except netcdf.MaskedIntegers:
                     is_masked = True
-            if isinstance(source, _netcdf.NetcdfSource) and any(group.allgather(is_masked)):
+            if isinstance(source, netcdf.NetcdfSource) and any(group.allgather(is_masked)):
                 source.dtype = np.dtype(float)  # Integers have no NaN, so all ranks read again.
                 with group.agreeing(_CALL):
                     result = read()

@@ -7,7 +7,7 @@ import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
-from ._hdf5 import h5py
+from .opening import h5py
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._hdf5 import h5py
-from ._hdf5_read import DatasetSource
-from ._region import Ranges, Values, fortran_chunks
-from ._source import Source
+from ..region import Ranges, Values, fortran_chunks
+from ..source import Source
+from .opening import h5py
+from .reading import DatasetSource
 
 if TYPE_CHECKING:
     from h5py import Dataset, Group

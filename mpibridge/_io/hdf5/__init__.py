@@ -1,0 +1,1 @@
+"""HDF5: checkpoints, and the datasets of other programs."""

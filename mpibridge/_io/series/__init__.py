@@ -1,0 +1,1 @@
+"""Snapshots over time, which xarray and ParaView read too."""
