@@ -40,7 +40,7 @@ def opened(path: str, name: str | None) -> Iterator[Source]:
         check_links(item.file)  # netCDF4 follows every link of a file that it opens.
         path, name = item.file.filename, netcdf_marks.variable_name(item.name)
         stored = netcdf.Stored(item.shape, item.dtype)
-    # Where both libraries use one HDF5, it cannot have a file open for both.
+    # Where both libraries use one HDF5, a file cannot be open in both at once.
     with netcdf.opened(path, name, stored) as variable:
         yield variable
 
@@ -55,7 +55,7 @@ def _source(item: Dataset | Group) -> Source | None:
     if SERIES in item.file.attrs:
         field = snapshot_file.field_called(item.file, item.name, by_dataset=True)
         return snapshot_file.FieldSource(item.file, field) if field else DatasetSource(item)
-    source = DatasetSource(item)  # It checks what netCDF4 would read as zeros.
+    source = DatasetSource(item)  # Raises for missing data, which netCDF4 would read as zeros.
     return None if netcdf_marks.needs_decoding(item) else source
 
 

@@ -60,7 +60,7 @@ class _Reader:
         self.shape += elements.shape[1:]  # HDF5 has elements that are arrays.
         self.chunks = _chunks(source, len(self.shape))
         if type(source).__module__.startswith("h5py.") and hasattr(source, "external"):
-            other_files(source)  # It raises for missing data, which HDF5 would read as zeros.
+            other_files(source)  # Raises for missing data, which HDF5 would read as zeros.
 
     def take(self, ranges: Ranges) -> Values:
         index, sizes = as_slices(ranges), tuple(map(len, ranges))
@@ -77,7 +77,7 @@ class _Reader:
         return take_by_boxes(self._read, ranges, self.shape, max(self.dtype.itemsize, 1))
 
     def dtype_of_slices(self) -> np.dtype[np.generic]:
-        """That of an empty slice, which netCDF4 decodes as it does any other."""
+        """The dtype of an empty slice, which netCDF4 decodes like any other slice."""
         return self._read(((0, 0),) * len(self.shape)).dtype
 
     def _read(self, box: Box) -> Values:
@@ -157,14 +157,14 @@ def from_array(
         zarr, netCDF4, SciPy or xarray. Every rank opens it for itself. Masked values become
         NaN, and raise ``ValueError`` if the dtype has none.
     layout : Layout, optional
-        That of the result, so with the shape of `region`. By default a slab on axis 0.
+        The layout of the result, so with the shape of `region`. By default a slab on axis 0.
     region : int, slice, Ellipsis or a tuple of them, optional
         The part to read, as in ``source[region]``. Steps may be negative, and `source` need not
         take any.
     device : {"cpu", "gpu", "auto"}, optional
         By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
     comm : mpi4py.MPI.Intracomm, optional
-        By default that of `layout`, or else the world.
+        By default the communicator of `layout`, or else the world.
 
     Returns
     -------

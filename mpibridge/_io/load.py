@@ -36,7 +36,7 @@ _OTHER_FORMATS = (
 
 @contextlib.contextmanager
 def open_source(path: str, name: str | None = None) -> Iterator[Source]:
-    """Go by the content, whatever the suffix. It stays readable if a save replaces the file."""
+    """The source, by the content and not the suffix. It survives a save over the file."""
     if os.path.isdir(path):
         raise IsADirectoryError(errno.EISDIR, f"this is a folder. {_OTHER_FORMATS}", path)
     with open(path, "rb") as file:
@@ -116,7 +116,7 @@ def check_comm(given: Intracomm | None, used: Intracomm) -> None:
 def layout_for(
     subject: str, shape: Shape, layout: Layout | None, comm: Intracomm, axis: int = 0
 ) -> Layout:
-    """The layout that was asked for, or else a slab. It takes no communication."""
+    """The layout that was asked for, or else a slab. No ranks communicate."""
     if layout is None:
         group = _runtime.group_of(comm)
         return Layout(Partition.even(shape, (group.size,), [axis]), comm, group)
@@ -143,9 +143,9 @@ def load(
     Parameters
     ----------
     path : path-like
-        Its format is told from its content. Nothing is ever unpickled.
+        The format is told from the content. Nothing is ever unpickled.
     layout : Layout, optional
-        That of the result, so with the shape of `region`. By default a slab on axis 0.
+        The layout of the result, so with the shape of `region`. By default a slab on axis 0.
     name : str, optional
         The dataset, variable, field or checkpoint's key. A file that holds only one needs none.
     region : int, slice, Ellipsis or a tuple of them, optional
@@ -153,7 +153,7 @@ def load(
     device : {"cpu", "gpu", "auto"}, optional
         By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
     comm : mpi4py.MPI.Intracomm, optional
-        By default that of `layout`, or else the world.
+        By default the communicator of `layout`, or else the world.
 
     Returns
     -------

@@ -113,14 +113,15 @@ class NetcdfSource(Source):
         return take_by_boxes(self._read, ranges, self.shape, self.dtype.itemsize)
 
     def _masked(self, box: Box) -> _Masked:
-        """NetCDF's library scrambles a box that is only partly written, so we read it in two."""
+        """netCDF4's values in `box`. The C library scrambles a box that is only partly written."""
         inside = _boxes.intersect(box, self._written) if box else box
         if inside == box:
             with _LOCK:
-                return np.ma.asanyarray(self._variable[_boxes.slices(box)])
+                values: _Masked = np.ma.asanyarray(self._variable[_boxes.slices(box)])
+            return values
         with _LOCK:
             corner = np.ma.asanyarray(self._variable[tuple(slice(b - 1, b) for _, b in box)])
-        values: _Masked = np.ma.empty(_boxes.extent(box), corner.dtype)
+        values = np.ma.empty(_boxes.extent(box), corner.dtype)
         values[...] = corner
         if inside:
             values[_boxes.slices(_boxes.relative(inside, box))] = self._masked(inside)

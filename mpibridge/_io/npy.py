@@ -48,7 +48,7 @@ class NpySource(Source):
                 text = text.decode().encode("ascii", "backslashreplace")
             stream = io.BytesIO(len(text).to_bytes(4, "little") + text)
             found = npy.read_array_header_2_0(stream, max_header_size=len(text))
-        except Exception as error:  # Its parser has many ways to fail.
+        except Exception as error:  # NumPy's parser has many ways to fail.
             raise ValueError(f"{path} has a damaged header: {error}") from None
         self.shape, self._fortran, self._stored = found
         if self._stored.hasobject:

@@ -60,14 +60,14 @@ def _as_os_errors(path: str) -> Iterator[None]:
 class Writer:
     """A file that other ranks write other boxes of, through MPI-IO.
 
-    Each rank opens it alone, so that an error on one cannot strand the others in MPI.
+    Each rank opens the file alone, so that an error on one cannot strand the others in MPI.
     """
 
     def __init__(self, path: str) -> None:
         mpi = _runtime.mpi()
         with contextlib.ExitStack() as stack, _as_os_errors(path):
             self._path = name = path
-            if ":" in path:  # MPI would take what precedes it for the name of a file system.
+            if ":" in path:  # MPI would take the text before a colon for a file system.
                 name = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "link")
                 os.symlink(os.path.abspath(path), name)
             # Sieving would read and write back the bytes between ours, which are other ranks'.

@@ -21,7 +21,7 @@ _Entry = SupportsIndex | slice | EllipsisType
 Index = _Entry | tuple[_Entry, ...]
 Values = NDArray[np.generic]
 Ranges = Sequence[range]
-"""Indices for each axis of a stored array. They rise, and there is at least one."""
+"""Indices for each axis of a stored array. Each range rises, and is not empty."""
 
 _WIDE_GAP = 2**12
 """Skipping fewer bytes than a page saves no reading."""
@@ -113,7 +113,7 @@ def take_by_boxes(
     parts = _boxes.tiles(sizes, tuple(tile))
     pieces = ((part, thinned(part)) for part in parts)
     first = next(pieces)
-    values = np.empty_like(first[1], shape=sizes)  # What is read may differ from the stored dtype.
+    values = np.empty_like(first[1], shape=sizes)  # A reader may change the dtype.
     for part, piece in itertools.chain([first], pieces):
         values[_boxes.slices(part)] = piece
     return values

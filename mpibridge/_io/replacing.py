@@ -40,7 +40,7 @@ class Replacement:
     def copy_earlier(self) -> bool:
         """Start from the file as it is now, if it holds anything. `commit` replaces no other."""
         try:
-            # While it is open, no later version can be given the same inode.
+            # While the file is open, no later version can be given the same inode.
             descriptor = os.open(self.path, os.O_RDONLY)
         except FileNotFoundError:
             self._earlier = Seen(self.path, None, self.path)

@@ -36,13 +36,13 @@ _OTHER_FORMATS = frozenset(
 def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = None) -> None:
     """Write an ordinary ``.npy`` or HDF5 file, each rank its own part. Collective.
 
-    When it returns, the file is on disk. If it fails or is killed, the earlier file is whole.
+    When the call returns, the file is on disk. After an error or a kill, the earlier file is whole.
 
     Parameters
     ----------
     path : path-like
-        It is HDF5 if it ends in ``.h5``, ``.hdf5``, ``.hdf`` or ``.he5``, or if there are names;
-        else ``.npy``. No suffix is added. That of another format, such as ``.nc``, is refused,
+        The file is HDF5 with the suffix ``.h5``, ``.hdf5``, ``.hdf`` or ``.he5``, or if there are
+        names; else ``.npy``. No suffix is added. Another format's, such as ``.nc``, is refused,
         unless `name` adds to a file that is HDF5 already.
     u : DistArray or dict
         A dict of arrays and plain values is a checkpoint, which replaces the whole file in one

@@ -35,7 +35,7 @@ BALANCED = 1.1
 class Shard:
     """This rank's share of the rows of some files. Made by `shard`.
 
-    Its methods are collective, and its attributes are not.
+    The methods are collective, and the attributes are not.
 
     Attributes
     ----------

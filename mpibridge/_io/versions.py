@@ -35,7 +35,7 @@ class Seen(NamedTuple):
     path: str
     version: Version | None
     handle: str | int
-    """What it is read through: a descriptor if it is held open, else its path."""
+    """What the file is read through: a descriptor if held open, else its path."""
 
     @classmethod
     def open(cls, path: str, descriptor: int) -> Seen:

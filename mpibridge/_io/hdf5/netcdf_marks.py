@@ -64,7 +64,7 @@ def _with_scales(dataset: Dataset) -> Iterator[Dataset]:
 def follows_netcdf(dataset: Dataset, path: str) -> bool:
     """Whether the attributes in `ENCODING` have NetCDF's meaning in the file, which is at `path`.
 
-    They do not tell that themselves: to a cosmologist, `scale_factor` is the size of the universe.
+    The names alone do not tell: to a cosmologist, `scale_factor` is the size of the universe.
     """
     conventions = str(dataset.file.attrs.get("Conventions"))
     return "CF-" in conventions or path.lower().endswith((".nc", ".nc4")) or is_in_netcdf(dataset)

@@ -45,7 +45,7 @@ class _Output(io.FileIO):
 
 @contextlib.contextmanager
 def open_to_write(path: str, mode: Literal["w", "r+"]) -> Iterator[File]:
-    """External links must not be followed in it: HDF5 would take this file for their target."""
+    """The open file. Follow no external link: HDF5 would take this file for the target."""
     with _Output(path, "x+" if mode == "w" else "r+") as output:
         try:
             with h5py().File(output, mode) as file:

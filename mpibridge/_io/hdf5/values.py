@@ -57,7 +57,7 @@ def _members(value: object) -> list[object]:
 
 
 def leaves(value: object, into_dicts: bool = True) -> Iterator[object]:
-    """All that lies in nested dicts, lists and tuples, even in those that contain themselves."""
+    """The items of nested dicts, lists and tuples. A container is entered only once."""
     waiting, visited = [value], {}
     while waiting:
         item = waiting.pop()
@@ -69,7 +69,7 @@ def leaves(value: object, into_dicts: bool = True) -> Iterator[object]:
 
 
 def encode(values: Mapping[str, object], hdf5: bool) -> list[Entry]:
-    """What to write, each group before its members. It raises for what would not come back."""
+    """The entries, each group before its members. Raise for a value that would not come back."""
     if not all(isinstance(key, str) and key and "\0" not in key for key in values):
         raise TypeError(
             f"names must be strings that are not empty and hold no NUL, but are {list(values)}."
@@ -139,7 +139,7 @@ def _sequence(name: str, value: Sequence[object], nested: bool) -> Entry:
     """One dataset if that can hold the items, else a group that is to get a member for each."""
     kind = "list" if isinstance(value, list) else "tuple"
     if nested:
-        # It has to come back exactly, and one array would give all items the same type.
+        # The list has to come back exactly, and one array would give all items the same type.
         types = set(map(type, value))
         uniform = len(types) <= 1 and types <= {str, bytes, *_NUMBERS}
         array = as_one_array(name, value) if uniform else None
@@ -183,7 +183,7 @@ def as_one_array(name: str, value: Sequence[object]) -> NDArray[np.generic] | No
         return None
     try:
         array = np.asarray(value)
-    except ValueError:  # It is ragged.
+    except ValueError:  # The list is ragged.
         return None
     if array.dtype.kind in "SU":
         if all(isinstance(item, str) for item in items) or all(

@@ -23,7 +23,7 @@ _Place = tuple[str, tuple[int, int]]
 
 
 def other_files(dataset: Dataset) -> list[str]:
-    """The files that hold data of `dataset`, apart from its own. It raises if data is missing."""
+    """The files that hold data of `dataset`, apart from its own. Raise if data is missing."""
     paths = set()
     for part in with_sources(dataset):
         paths |= {part.file.filename, *_external_files(part)}
@@ -134,7 +134,7 @@ def _fits(selection: h5s.SpaceID, shape: Shape) -> bool:
     if selection.is_regular_hyperslab():
         _, _, counts, blocks = selection.get_regular_hyperslab()
         if h5py().h5s.UNLIMITED in (*counts, *blocks):
-            return True  # It takes as much as there is.
+            return True  # The selection takes as much as there is.
     _, last = selection.get_select_bounds()
     return len(last) == len(shape) and all(map(operator.lt, last, shape))
 

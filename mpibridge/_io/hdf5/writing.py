@@ -125,7 +125,7 @@ def _replace(file: File, name: str, array: DistArray, original: str) -> Dataset:
     scales = [(axis, scale) for axis, dim in enumerate(earlier.dims) for scale in dim.values()]
     kept_scales = _fitting_scales(earlier, scales, array.shape)
     outdated = _outdated_attributes(earlier, array, original, len(kept_scales) < len(scales))
-    # If it has another name, it lives on unchanged under that one.
+    # A dataset with a second name lives on unchanged under that name.
     is_last_name = (
         isinstance(file.get(name, getlink=True), h5.HardLink)
         and h5.h5o.get_info(earlier.id).rc == 1
@@ -133,7 +133,7 @@ def _replace(file: File, name: str, array: DistArray, original: str) -> Dataset:
     if is_last_name and same_shape and _can_hold(earlier, array):
         for key in outdated.intersection(earlier.attrs):
             del earlier.attrs[key]
-        return earlier  # References to it stay valid too.
+        return earlier  # References to the dataset stay valid too.
     attributes = [
         (key, earlier.attrs[key], earlier.attrs.get_id(key).get_type().copy())
         for key in earlier.attrs
@@ -145,7 +145,7 @@ def _replace(file: File, name: str, array: DistArray, original: str) -> Dataset:
         earlier.dims[axis].detach_scale(scale)
     for user, axis in users:
         user.dims[axis].detach_scale(earlier)
-    earlier.id.close()  # So that its room is free for the new one.
+    earlier.id.close()  # This frees the room for the new dataset.
     del file[name]
     dataset = make_room(file, name, array.shape, array.dtype)
     for key, value, datatype in attributes:
@@ -202,7 +202,7 @@ def _can_hold(dataset: Dataset, array: DistArray) -> bool:
 
 
 def _set_attribute(dataset: Dataset, key: str, value: object, datatype: Datatype) -> None:
-    """Store it in the HDF5 type that it had, since HDF5 and NetCDF know theirs by that."""
+    """Keep the HDF5 type of the attribute, by which HDF5 and NetCDF know their own."""
     dataset.attrs.create(key, value, dtype=datatype)
     if isinstance(value, np.bytes_ | np.ndarray) and value.dtype.kind == "S":
         # Converted, a string that fills its type would lose its last letter to a closing NUL.

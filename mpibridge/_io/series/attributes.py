@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 Attribute = str | int | float | list[str] | list[int] | list[float]
 
 _RESERVED = ("coordinates", "CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST")
-"""They mean something to xarray or netCDF, which would hide them."""
+"""Names that mean something to xarray or netCDF, which would hide them."""
 
 _MOST_BYTES = 64_000
 """An attribute has to fit into the 64 KiB of a message in an HDF5 object's header."""
 _STRING_BYTES = 16
-"""What a string of any length takes there."""
+"""The room that a string of any length takes in the header."""
 
 
 def encode(attrs: Mapping[str, object] | None) -> list[Entry]:
-    """It raises for what xarray would not show."""
+    """The attributes to write. Raise for one that xarray would not show."""
     if attrs is None:
         return []
     if not isinstance(attrs, Mapping) or not all(isinstance(name, str) for name in attrs):

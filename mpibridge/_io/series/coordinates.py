@@ -22,7 +22,7 @@ Coordinates = Sequence[ArrayLike | DistArray | Sequence[ArrayLike | DistArray]]
 Points = list[dict[int, DistArray]]
 """For each axis of the grid, its rows of points by their lengths.
 
-They are distributed, because the row of a 1-D field is as large as the field.
+The rows are distributed, because the row of a 1-D field is as large as the field.
 """
 
 
@@ -51,7 +51,7 @@ def settled_lengths(path: str, stored: Lengths, wanted: Lengths) -> Lengths:
 
 
 def even_points(dimension: Dimension, comm: Intracomm) -> DistArray:
-    """The points of `mpibridge.coordinates`. It takes no communication."""
+    """The points of `mpibridge.coordinates`. No ranks communicate."""
     layout = layout_for(dimension.name, (dimension.size,), None, comm)
     indices = np.arange(*layout._box[0], dtype="i8")
     length = dimension.length
@@ -127,7 +127,7 @@ def _spread(row: Array, comm: Intracomm) -> DistArray:
 
 
 def check_same_points(path: str, stored: Points, wanted: Points) -> None:
-    """Raise if the user has given other points than the snapshots have. It reads own blocks."""
+    """Raise if the user has given other points than the snapshots have. Not collective."""
     agree = [set(own) for own in stored] == [set(own) for own in wanted] and all(
         np.array_equal(row.local, others[size].local)
         for own, others in zip(stored, wanted, strict=True)

@@ -23,11 +23,11 @@ AXES = "xyz"
 _LONGEST_VECTOR = 3
 _NETCDF_NAME = re.compile(r"(?!_nc)[\w\x80-\U0010ffff]([^/]*[^/ ])?")
 _LONGEST_NAME = 200
-"""In bytes. netCDF takes 256, and some may be needed to tell two names apart."""
+"""In bytes. netCDF takes 256, and a few may be needed to tell two names apart."""
 
 
 class Dimension(NamedTuple):
-    """An axis that datasets share. Only one of the grid has coordinates."""
+    """An axis that datasets share. Only an axis of the grid has coordinates."""
 
     name: str
     size: int

@@ -1,7 +1,7 @@
 """The files in a series' folder, which one rank looks after.
 
-The snapshots are the series, and the index is made from them. It may lag behind them after a kill,
-but never names one that is missing.
+The snapshots are the series, and the index is made from them. The index may lag behind after a
+kill, but never names a snapshot that is missing.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def filename(number: int) -> str:
 
 
 class Snapshot(NamedTuple):
-    """What every rank knows of one."""
+    """What every rank knows of a snapshot."""
 
     number: int
     time: float
@@ -97,7 +97,7 @@ class Folder:
         return sorted(int(match[1]) for match in matches if match)
 
     def repair_index(self) -> None:
-        """Catch up after a kill. Reading needs no index, so a folder that forbids it is left."""
+        """Catch up after a kill. Reading needs no index, so a read-only folder is left alone."""
         text = xdmf.index([record.step for record in self._records])
         found = Seen.closed(self._index).version
         if (found.size if found else 0) != len(text):

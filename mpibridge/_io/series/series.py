@@ -53,7 +53,7 @@ class Series:
     Parameters
     ----------
     folder : path-like
-        It is made if it is missing. Other files in it are left alone.
+        A missing folder is made, and other files in the folder are left alone.
     lengths : float or sequence of float, optional
         The size of the box along x, y and z, which gives the even, periodic points of
         `mpibridge.coordinates`. These are a field's last axes, and any before them are its
@@ -64,7 +64,7 @@ class Series:
         of which a field takes the one of its length. A series that has snapshots keeps its lengths
         or coordinates. A new one with neither has the indices for coordinates.
     comm : mpi4py.MPI.Intracomm, optional
-        That of the fields. The world by default.
+        The fields' communicator. The world by default.
 
     Examples
     --------
@@ -323,7 +323,7 @@ class Series:
     def truncate(self, time: float) -> None:
         """Delete the snapshots that are later than a time. Collective.
 
-        If it is killed, some of them remain, with no gap. Call it again then.
+        After a kill, some of those snapshots remain, with no gap. Call `truncate` again then.
 
         Parameters
         ----------
@@ -347,7 +347,7 @@ class Series:
             try:
                 if self._folder:
                     self._folder.truncate(time)
-            except Exception as error:  # Some may be gone by now, and all ranks have to know.
+            except Exception as error:  # All ranks have to know which snapshots are gone.
                 failure = error
             count = group.allgather(self._folder and len(self._folder.snapshots))[0]
             del self._snapshots[count:]
@@ -357,7 +357,7 @@ class Series:
 
 
 def _transposed(u: DistArray, field: Field) -> DistArray:
-    """A view with the axes in the order of the dataset. It takes no communication."""
+    """A view with the axes in the order of the dataset. No ranks communicate."""
     shape = tuple(u.shape[axis] for axis in field.axes)
     partition = u.layout._partition.renumber(shape, {old: i for i, old in enumerate(field.axes)})
     return DistArray._wrap(u.local.transpose(field.axes), u.layout._in_c_order._with(partition))
@@ -368,7 +368,7 @@ def _default_split(field: Field) -> int:
 
 
 def _header_of(file: File, snapshot: Snapshot) -> Header:
-    """It raises if the file is no longer that snapshot."""
+    """The file's header. Raise if the file is no longer `snapshot`."""
     header = snapshot_file.read_header(file)
     if header.time != snapshot.time:
         raise _replaced(file.filename)

@@ -16,7 +16,7 @@ Kind = Literal["Scalar", "Vector", "Tensor"]
 
 _KINDS: dict[Shape, Kind] = {(): "Scalar", (2,): "Vector", (3,): "Vector", (3, 3): "Tensor"}
 _MOST_COMPONENTS = 81
-"""Each may need an entry of its own in the index, for every snapshot."""
+"""A component may need an entry of its own in the index, for every snapshot."""
 
 
 class View(NamedTuple):
@@ -29,7 +29,7 @@ class View(NamedTuple):
     shape: Shape
     """VTK can read a part of a dataset only if it has the axes z, y, x and at most one more."""
     dataset: str
-    """The field's own if that will do, and else a virtual one."""
+    """The field's own dataset if XDMF can take that, and else a virtual one."""
 
 
 def views(fields: Sequence[Field]) -> Iterator[View]:
@@ -55,7 +55,7 @@ def views(fields: Sequence[Field]) -> Iterator[View]:
 
 
 def _parts(field: Field, separate: Shape) -> Iterator[tuple[str, Shape]]:
-    """What to add to the field's name, and the indices, of each part that is shown by itself."""
+    """The suffix to the field's name, and the indices, of each part that is shown by itself."""
     for index in itertools.product(*map(range, separate)):
         suffix = "".join(f"_{i}" for i in index)
         if np.dtype(field.dtype).kind == "c":

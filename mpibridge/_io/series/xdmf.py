@@ -36,17 +36,17 @@ _NUMBER_TYPES = {
 
 
 class Step(NamedTuple):
-    """A snapshot's part of the index. It is kept as text, so that an append only has to copy it."""
+    """A snapshot's part of the index, as text that an append only has to copy."""
 
     shapes: tuple[Shape, ...]
     collection: bytes
     """One grid for each of the shapes."""
     single: bytes
-    """If there is only one, that grid."""
+    """The grid alone, if there is only one shape."""
 
 
 def step(filename: str, header: Header) -> Step:
-    """`filename` is relative, so that the folder can be moved."""
+    """The snapshot's step. `filename` is relative, so that the folder can be moved."""
     grids: dict[Shape, Element] = {}
     for view in views(header.fields):
         field = view.field
