@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _runtime, _settings
-from .._boxes import Shape
+from .._boxes import Partition, Shape
 from .._layout import integers
 from ._kinds import KINDS
 from ._transform import NORMS
+
+MOST_BLOCK_POINTS = 2**38
+"""In one rank's block of a transform. So many take 2 TiB in double precision."""
+
+MOST_WORKERS = 4096
 
 
 def check_axes(axes: int | Sequence[int] | None, ndim: int) -> Shape:
@@ -39,6 +45,17 @@ def check_points(shape: Shape, axes: Shape, kinds: tuple[str, ...]) -> None:
             raise ValueError(f"cannot transform axis {axis} with {shape[axis]} points by {kind}.")
 
 
+def check_blocks(*partitions: Partition) -> None:
+    """Refuse a transform that no machine could hold, since even planning it would take long."""
+    for partition in partitions:
+        if math.prod(max(1, n) for n in partition.largest) > MOST_BLOCK_POINTS:
+            raise ValueError(
+                f"shape {partition.shape} gives a rank a block of shape {partition.largest}, but a "
+                "transform takes at most 2**38 points on each rank. Use fewer points, or spread "
+                "them over more ranks."
+            )
+
+
 def check_norm(norm: str | None) -> str:
     if norm not in (None, *NORMS):
         raise ValueError(f"norm is {norm!r}. Use 'backward', 'ortho' or 'forward'.")
@@ -62,6 +79,11 @@ def check_workers(workers: int | None, engine: str) -> int:
         raise ValueError(
             f"workers is {count}. Give a positive number, or count back from this rank's "
             f"{share} cores with -1 to {-share}."
+        )
+    if count > MOST_WORKERS:
+        raise ValueError(
+            f"workers is {count}, but may be at most {MOST_WORKERS}. "
+            f"This rank has {share} cores, which -1 takes."
         )
     if engine == "julia" and count != 1:
         raise ValueError(

@@ -15,7 +15,14 @@ from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
 from .._layout import Layout, integers
 from . import _engines
-from ._arguments import check_axes, check_engine, check_norm, check_points, check_workers
+from ._arguments import (
+    check_axes,
+    check_blocks,
+    check_engine,
+    check_norm,
+    check_points,
+    check_workers,
+)
 from ._kinds import Inexact, spectral_shape
 from ._planner.route import rotated
 from ._transform import Engine, Transform
@@ -119,6 +126,7 @@ def end_layouts(
     is_inverse = function.forward if function.is_hermitian else not function.forward
     start = given._partition.resplit(first, given._partition.axes)
     end = rotated(start, last, axes, -1 if is_inverse else 1)
+    check_blocks(start, end)
     return given._with(start), given._with(end)
 
 

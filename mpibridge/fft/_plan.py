@@ -19,6 +19,7 @@ from .._runtime import Collective
 from . import _grid
 from ._arguments import (
     check_axes,
+    check_blocks,
     check_engine,
     check_kinds,
     check_norm,
@@ -70,6 +71,11 @@ class Plan:
         The most threads that each rank uses on the CPU; 1 by default. -1 takes the rank's share of
         the node's cores.
 
+    Raises
+    ------
+    ValueError
+        If a rank's block of the array or of the spectrum would have more than 2**38 points.
+
     Examples
     --------
     >>> plan = mb.fft.Plan(mb.slab((4, 6, 10)))
@@ -113,6 +119,7 @@ class Plan:
             self._coarse, self._bands = _grid.dealiasing(dealias, layout.shape, by_axis, halved)
             shape = spectral_shape(self._coarse, halved)
             spectral = layout._with(rotated(layout._partition, shape, axes, 1))
+            check_blocks(layout._partition, spectral._partition)
             self._transform = Transform(
                 *(layout, spectral, dtype, axes, kinds, norm, norm == "ortho"),
                 *(device, effort, workers, transport),

@@ -17,7 +17,7 @@ from .._device import Array
 from .._layout import Layout
 from .._numpy.placing import partition_of, slabs, window
 from .._runtime import Collective
-from ..fft._arguments import check_axes
+from ..fft._arguments import check_axes, check_blocks
 from ..fft._functions import Function, Integers, physical_dtype
 
 _NAME = "mpibridge.spectral.convolve"
@@ -73,6 +73,7 @@ def convolve(
         wanted, shape = _window_and_period(a.shape, b.shape, axes, mode)
         # A transform along one axis alone would move a split off that axis, and then back.
         work = _balanced(given, shape, avoid=axes if len(axes) == 1 else ())
+        check_blocks(work._partition)  # All ranks raise, since they have agreed on the shapes.
         if axes:
             periodic = _circular(a, b, work, axes, dtype, like.device)
         else:

@@ -11,6 +11,7 @@ from .._array import DistArray, check_array, check_out
 from .._boxes import Shape
 from .._layout import integers
 from .._numpy.placing import resized
+from ..fft._arguments import check_blocks
 from ..fft._composite.dealiased import copy_modes
 from ..fft._planner.bands import up_to
 
@@ -40,6 +41,7 @@ def resample(u: DistArray, shape: Sequence[int], *, out: DistArray | None = None
             raise ValueError(
                 f"cannot resample shape {u.shape} to {shape}: give {u.ndim} positive lengths."
             )
+        check_blocks(resized(u, shape))
         dtype = np.result_type(u.dtype, np.float32 if u.dtype.kind in "fc" else float)
         if out is not None:
             check_out(out, shape, dtype, u.device)

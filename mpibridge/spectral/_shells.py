@@ -21,6 +21,9 @@ from ._spectra import check_spectrum
 Values = NDArray[np.float64]
 Spectra = DistArray | Sequence[DistArray]
 
+MOST_SHELLS = 2**24
+"""The most shells without `bins`. Each rank holds the sums of all shells."""
+
 
 def shell_spectrum(
     uh: Spectra,
@@ -74,7 +77,12 @@ def shell_spectrum(
         if edges is None:
             pairs = zip(transform.kinds, plan._lengths, strict=True)
             step = min((2 if kind == "fft" else 1) * math.pi / length for kind, length in pairs)
-            edges = (np.arange(int(size.max() / step + 0.5) + 2) - 0.5) * step
+            if not (last := size.max() / step + 0.5) < MOST_SHELLS:
+                raise ValueError(
+                    f"the modes would fill {last:.3g} shells of width {step:.3g}, but the default "
+                    "is at most 2**24 shells. Give the edges of wider ones as bins=."
+                )
+            edges = (np.arange(int(last) + 2) - 0.5) * step
         centres = (edges[:-1] + edges[1:]) / 2
         if not return_counts:
             return centres, *_shell_sums(size, edges, [energy])
