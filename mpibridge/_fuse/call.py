@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _device
-from .._array import DistArray, _held
+from .._array import DistArray
+from .arguments import call_on_symbols, is_array, is_sequence, leaves, like, mapped
 from .evaluation import Result, evaluate
-from .symbols import Argument, Symbol, cannot, node_of
+from .symbols import Symbol, cannot
+from .trace import tracing
 
 
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,8 +37,10 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     Raises
     ------
     TypeError
-        From the call, if `function` branches on an array's values, reduces an array, or indexes
-        across points.
+        From the call, if `function` branches on an array's values, reduces an array, indexes
+        across points, or uses a symbol that an earlier call has kept.
+    ValueError
+        From the call, if `function` makes more than 100,000 operations.
 
     Examples
     --------
@@ -54,80 +57,38 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def fused(*args: object, out: object = None, **options: object) -> object:
-        returned, is_nested = _trace(function, args, options)
-        if is_nested:
+        if symbols := [x for x in leaves((args, options)) if isinstance(x, Symbol)]:
+            for symbol in symbols:
+                symbol.check_alive()
             if out is not None:
                 raise cannot("a call with out= inside another fused function", "Use its result.")
-            return returned  # It has become a part of the caller's formula.
+            return call_on_symbols(function, args, options)  # It joins the caller's formula.
         results: list[Result] = []
-        placed = _placed(returned, out, results)
+        with tracing():
+            placed = _placed(call_on_symbols(function, args, options), out, results)
         evaluate(results)
-        return _mapped(lambda x: x.array if isinstance(x, Result) else x, placed)
+        return mapped(lambda x: x.array if isinstance(x, Result) else x, placed)
 
     return fused
 
 
-def _trace(
-    function: Callable[..., object], args: tuple[object, ...], options: dict[str, object]
-) -> tuple[object, bool]:
-    """What `function` returns for symbols, and whether an enclosing trace has given it some."""
-    enclosing, is_nested = _held.owners.get(), False
-
-    def traced(value: object) -> object:
-        nonlocal is_nested
-        is_nested |= isinstance(value, Symbol)
-        if not _is_array(value):
-            return value
-        return Argument(node_of(value, is_argument=enclosing is None))
-
-    token = _held.owners.set(held := dict(enclosing or {}))
-    try:
-        returned = function(*_mapped(traced, args), **_mapped(traced, options))
-    finally:
-        _held.owners.reset(token)
-    if is_nested and enclosing is not None:
-        enclosing.update(held)
-    return returned, is_nested
-
-
-def _is_array(value: object) -> bool:
-    return isinstance(value, DistArray) or _device.of(value) is not None
-
-
-def _mapped(function: Callable[[object], object], value: Any) -> Any:
-    """`value` with `function` applied to what its tuples, lists and dicts hold."""
-    if type(value) is dict:
-        return {name: _mapped(function, item) for name, item in value.items()}
-    if _is_sequence(value):
-        return _like(value, [_mapped(function, item) for item in value])
-    return function(value)
-
-
-def _is_sequence(value: object) -> bool:
-    return type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make"))
-
-
-def _like(sequence: Any, items: list[object]) -> object:
-    return getattr(sequence, "_make", type(sequence))(items)
-
-
 def _placed(returned: Any, out: Any, results: list[Result]) -> object:
     """What the call will give, with a `Result` for each new array. All are added to `results`."""
-    if _is_sequence(returned):
+    if is_sequence(returned):
         outs = [None] * len(returned) if out is None else _one_for_each(out, len(returned))
         placed = [_placed(*pair, results) for pair in zip(returned, outs, strict=True)]
-        return out if _is_array(out) else _like(returned, placed)
+        return out if is_array(out) else like(returned, placed)
     if not (
-        _is_array(returned) or isinstance(returned, Symbol | int | float | complex | np.generic)
+        is_array(returned) or isinstance(returned, Symbol | int | float | complex | np.generic)
     ):
         raise TypeError(
             f"a fused function must return arrays or tuples of them, not {type(returned).__name__}."
         )
-    if out is None and not (_is_array(returned) or isinstance(returned, Symbol)):
+    if out is None and not (is_array(returned) or isinstance(returned, Symbol)):
         return returned
-    if _is_sequence(out):
+    if is_sequence(out):
         (out,) = _one_for_each(out, 1)
-    if out is not None and not _is_array(out):
+    if out is not None and not is_array(out):
         raise TypeError(f"out must be an array, not {type(out).__name__}.")
     results.append(Result(returned, out))
     return results[-1]
@@ -135,7 +96,7 @@ def _placed(returned: Any, out: Any, results: list[Result]) -> object:
 
 def _one_for_each(out: Any, count: int) -> list[object]:
     is_split = isinstance(out, DistArray) and 0 in out.layout._partition.split
-    if is_split or not (_is_sequence(out) or (_is_array(out) and out.ndim > 1)):
+    if is_split or not (is_sequence(out) or (is_array(out) and out.ndim > 1)):
         raise TypeError(
             f"there are {count} results, so out must be a tuple of arrays, or a stacked array."
         )

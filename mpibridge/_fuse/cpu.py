@@ -28,6 +28,19 @@ PASSES_PER_CALL = {"f": 16, "d": 12}
 NumPy has vector code for these functions, whereas numba calls the C library for each point.
 """
 
+MOST_COMPILED_SIZE = 512
+"""The largest formula that is compiled, by `_size`. It takes a few seconds."""
+
+ARRAY_SIZE, LONG_SIZE = 4, 8
+"""What an array and an operation of `_LONG` count in `_size`."""
+
+_LONG = {
+    **dict.fromkeys(["floor_divide", "remainder", "logaddexp"], "iuf"),
+    **dict.fromkeys(["divide", "reciprocal"], "c"),
+    "power": "iu",
+}
+"""The operations that take long to compile, with the kinds of dtype for which they do."""
+
 _LIBRARY_CALLS = frozenset({*TRANSCENDENTALS, "power", "float_power", "arctan2"})
 
 
@@ -57,6 +70,15 @@ def _pays(formula: Formula) -> bool:
     operations = [step.operation for step in formula.steps]
     lost = sum(_passes_lost(operation) for operation in operations if not _is_simple(operation))
     return source.can_compile(formula) and lost <= sum(map(_is_simple, operations))
+
+
+@functools.lru_cache(maxsize=256)
+def _size(loop: Loop) -> int:
+    """A measure of the time that compiling takes, in which a scalar or a simple step counts 1."""
+    operations = [step.operation for step in loop.formula.steps]
+    return sum(1 if row is Row.SCALAR else ARRAY_SIZE for row in loop.rows) + sum(
+        LONG_SIZE if x.gives.kind in _LONG.get(x.name, "") else 1 for x in operations
+    )
 
 
 def _with_small_steps_done(
@@ -101,7 +123,7 @@ def _split(
 
 
 def _run_loop(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array]) -> bool:
-    """False if there is no loop for these arrays."""
+    """Run the compiled loop, or give False if there is none for these arrays."""
     blocks = [*map(np.asarray, inputs), *outs]
     arrays = list({id(block): block for block in blocks}.values())
     numbers = {id(array): number for number, array in enumerate(arrays)}
@@ -111,8 +133,11 @@ def _run_loop(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array]) 
     nest = _nest(outs[0].shape, tuple([(x.shape, x.strides, x.itemsize) for x in arrays]))
     if nest is None:
         return False
-    table, rows = nest[0].copy(), nest[1]
-    if (function := compiled(Loop(formula, table.shape[1] - 2, rows, places))) is None:
+    table = nest[0].copy()
+    scalars = {places[i] for i, x in enumerate(inputs) if isinstance(x, np.generic)}
+    rows = tuple([Row.SCALAR if i in scalars else row for i, row in enumerate(nest[1])])
+    loop = Loop(formula, table.shape[1] - 2, rows, places)
+    if _size(loop) > MOST_COMPILED_SIZE or (function := compiled(loop)) is None:
         return False
     table[1:, -1] = [_device.address(x) for x in arrays]
     function(table)

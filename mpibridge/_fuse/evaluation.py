@@ -118,7 +118,7 @@ def _passes(results: Sequence[Result], operands: _Operands) -> list[_Pass]:
     """Each result has the shape, layout and device that operators would give it."""
     passes: dict[object, _Pass] = {}
     for result in results:
-        arrays = [operands.of(x, component) for (_, component), x in result.node.sources.items()]
+        arrays = [operands.of(x.value, x.component) for x in graph.sources(result.node)]
         arrays += [] if result.array is None else [result.array]
         shape, layout, first = _whereabouts(arrays, result.array)
         place = None if first is None else _device.gpu_of(_block(first))

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._boxes import Shape
 from .._device import Array
+from . import trace
 
 DType = np.dtype[np.generic]
 
@@ -45,39 +46,33 @@ class Operation(NamedTuple):
         return name if getattr(np, name, None) is self.function else f"foreign {name}"
 
 
-Sources = dict[tuple[int, Shape], Array]
-"""The arrays that a value is computed from, by their id and the component that is used."""
-
 _serials = itertools.count()
 
 
 class Input:
     """An array, a scalar, or the `component` of a vector or tensor field."""
 
-    __slots__ = ("component", "dtype", "serial", "shape", "sources", "value")
+    __slots__ = ("component", "dtype", "serial", "shape", "value")
 
     def __init__(self, value: Array, component: Shape = ()) -> None:
         self.value, self.component, self.serial = value, component, next(_serials)
         self.dtype: DType = value.dtype
         self.shape: Shape = value.shape[len(component) :]
-        self.sources: Sources = (
-            {} if isinstance(value, np.generic) else {(id(value), component): value}
-        )
 
 
 class Computed:
     """The result of an operation. Its `serial` is higher than those of its operands."""
 
-    __slots__ = ("dtype", "operands", "operation", "serial", "shape", "sources")
+    __slots__ = ("dtype", "operands", "operation", "serial", "shape")
 
     def __init__(self, operation: Operation, operands: Sequence[Node]) -> None:
         self.operation, self.operands, self.serial = operation, operands, next(_serials)
         self.dtype = operation.gives
         self.shape: Shape = operands[0].shape
-        self.sources: Sources = operands[0].sources
         for operand in operands[1:]:
             self.shape = broadcast(self.shape, operand.shape)
-            self.sources = self.sources | operand.sources
+        if (recording := trace.current.get()) is not None:
+            recording.count_step()
 
 
 Node = Input | Computed
@@ -96,6 +91,21 @@ def ancestry(results: Iterable[Node]) -> list[Node]:
             if isinstance(node, Computed):
                 pending += node.operands
     return [found[serial] for serial in sorted(found)]
+
+
+def sources(result: Node) -> list[Input]:
+    """The arrays that `result` is computed from, from the left of its expression to the right."""
+    found: dict[tuple[int, Shape], Input] = {}
+    seen, pending = set[Node](), [result]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Input):
+            if not isinstance(node.value, np.generic):
+                found.setdefault((id(node.value), node.component), node)
+        elif node not in seen:
+            seen.add(node)
+            pending += reversed(node.operands)
+    return list(found.values())
 
 
 def component(field: Node, index: int) -> Node:
@@ -133,7 +143,7 @@ class Formula:
 
     @property
     def dtypes(self) -> list[DType]:
-        """Of all values."""
+        """The dtypes of the inputs and of the steps' results."""
         return [*self.inputs, *(step.operation.gives for step in self.steps)]
 
     def numbered_steps(self) -> Iterable[tuple[int, Step]]:

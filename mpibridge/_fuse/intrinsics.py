@@ -19,7 +19,7 @@ Intrinsic = tuple[Signature, Generator]
 def pointer(
     typing: Context, address: types.Integer, start: types.Integer, dtype: types.NumberClass
 ) -> Intrinsic:
-    """To the element number `start` from `address` on."""
+    """A pointer to the element number `start` from `address` on."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
@@ -28,6 +28,33 @@ def pointer(
         return builder.gep(first, [args[1]])
 
     return types.CPointer(dtype.instance_type)(types.int64, types.int64, dtype), generate
+
+
+@intrinsic
+def scalar(typing: Context, address: types.Integer, dtype: types.NumberClass) -> Intrinsic:
+    """The number at `address`. Scalars stay out of `_keep_apart`, whose cost is quadratic."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        stored = context.get_data_type(signature.return_type)
+        place = builder.inttoptr(args[0], stored.as_pointer())
+        return context.unpack_value(builder, signature.return_type, place)
+
+    return dtype.instance_type(types.int64, dtype), generate
+
+
+@intrinsic
+def select(typing: Context, condition: types.Boolean, x: types.Type, y: types.Type) -> Intrinsic:
+    """``x if condition else y``, without a branch."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        return builder.select(*args)
+
+    common = typing.unify_pairs(x, y)
+    return common(types.boolean, common, common), generate
 
 
 def _keep_apart(access: ir.Instruction, array: int, arrays: int) -> None:
@@ -82,7 +109,7 @@ def store(
 
 @register_jitable
 def whole_power(base: np.uint64, exponent: np.uint64) -> np.uint64:
-    """It wraps around as NumPy's does, where numba's would go through floats."""
+    """A power that wraps around as NumPy's does, where numba's would go through floats."""
     product = one = np.uint64(1)
     while exponent:
         product *= base if exponent & one else one
@@ -95,19 +122,19 @@ def quotient(x: complex, y: complex) -> complex:
     """Smith's method, as in NumPy. By a zero of either sign, numba's gives other infinities."""
     a, b, c, d = x.real, x.imag, y.real, y.imag
     is_flat = abs(c) >= abs(d)
-    large, small = (c, d) if is_flat else (d, c)
-    ratio = small / large if y != 0 else abs(c)
-    scale = np.float32(1) / (large + small * ratio if y != 0 else abs(c))
-    real = (a + b * ratio if is_flat else a * ratio + b) if y != 0 else a
-    imag = (b - a * ratio if is_flat else b * ratio - a) if y != 0 else b
+    large, small = select(is_flat, c, d), select(is_flat, d, c)
+    ratio, is_zero = small / large, (c == 0) & (d == 0)
+    scale = np.float32(1) / select(is_zero, abs(c), large + small * ratio)
+    real = select(is_zero, a, select(is_flat, a + b * ratio, a * ratio + b))
+    imag = select(is_zero, b, select(is_flat, b - a * ratio, b * ratio - a))
     return complex(real * scale, imag * scale)
 
 
 @register_jitable(error_model="numpy", forceinline=True)
 def reciprocal(z: complex) -> complex:
-    """Unlike a quotient, it does not overflow in the part that is zero."""
+    """``1 / z``, which unlike a `quotient` does not overflow in the part that is zero."""
     one, is_flat = np.float32(1), abs(z.real) >= abs(z.imag)
-    large, small = (z.real, z.imag) if is_flat else (z.imag, z.real)
+    large, small = select(is_flat, z.real, z.imag), select(is_flat, z.imag, z.real)
     ratio = small / large
     scale = large + small * ratio
-    return complex((one if is_flat else ratio) / scale, -(ratio if is_flat else one) / scale)
+    return complex(select(is_flat, one, ratio) / scale, -select(is_flat, ratio, one) / scale)

@@ -1,7 +1,7 @@
 """A formula as the source of a loop for numba.
 
 The loop takes one table of integers. Its first row holds the lengths of the axes. Each other row
-describes an array: its strides, which count elements, and then its address.
+describes an array or a scalar: its strides, which count elements, and then its address.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _CODE = by_kind(
     {
         "biufc": {
             "cast": "x",
-            "where": "y if x else z",
+            "where": "select(x, y, z)",
             **EQUALITIES,
             "logical_and": "(x != 0) & (y != 0)",
             "logical_or": "(x != 0) | (y != 0)",
@@ -33,10 +33,10 @@ _CODE = by_kind(
         },
         "biuf": {
             **ORDERINGS,
-            "maximum": "x if (x >= y) | (x != x) else y",
-            "minimum": "x if (x <= y) | (x != x) else y",
-            "fmax": "x if (x >= y) | (y != y) else y",
-            "fmin": "x if (x <= y) | (y != y) else y",
+            "maximum": "select((x >= y) | (x != x), x, y)",
+            "minimum": "select((x <= y) | (x != x), x, y)",
+            "fmax": "select((x >= y) | (y != y), x, y)",
+            "fmin": "select((x <= y) | (y != y), x, y)",
             "conjugate": "x",
         },
         "biu": WITHOUT_FRACTIONS,
@@ -44,12 +44,13 @@ _CODE = by_kind(
         "iu": {  # numba assumes that signed integers do not overflow.
             **{name: re.sub("[xy]", r"np.uint64(\g<0>)", x) for name, x in ARITHMETIC.items()},
             "invert": "~x",
-            "sign": "1 if x > 0 else 0 if x == 0 else -1",
+            "sign": "select(x > 0, 1, select(x == 0, 0, -1))",
             "power": "whole_power(np.uint64(x), np.uint64(y))",
         },
-        "i": {
-            "floor_divide": "np.int64(-np.uint64(x)) if y == -1 else np.floor_divide(x, y)",
-            "remainder": "np.int64(0) if y == -1 else np.remainder(x, y)",  # -128 % -1 would trap.
+        "i": {  # Dividing -128 by -1 would trap, so -1 is never the divisor.
+            "floor_divide": "np.floor_divide(select(y == -1, T(-np.uint64(x)), x), "
+            "select(y == -1, T(1), y))",
+            "remainder": "np.remainder(x, select(y == -1, T(1), y))",
         },
         "u": _called("floor_divide remainder", "x, y"),
         "fc": ARITHMETIC,
@@ -60,8 +61,8 @@ _CODE = by_kind(
             **_called("power float_power arctan2 hypot copysign fmod logaddexp", "x, y"),
             "divide": "x / y",
             "reciprocal": "T(1) / x",
-            "sign": "T(1) if x > 0 else T(-1) if x < 0 else T(0) if x == 0 else x",
-            "heaviside": "T(1) if x > 0 else T(0) if x < 0 else y if x == 0 else x",
+            "sign": "select(x > 0, T(1), select(x < 0, T(-1), select(x == 0, T(0), x)))",
+            "heaviside": "select(x > 0, T(1), select(x < 0, T(0), select(x == 0, y, x)))",
             "remainder": "np.copysign(np.remainder(x, y), y)",
             "complex": "complex(x, y)",
         },
@@ -76,7 +77,8 @@ _CODE = by_kind(
 )
 """By an operation's name and the kind of its operands ``x``, ``y`` and ``z``, of the type ``T``.
 
-It leaves out what numba lacks, and where its infinities or NaNs are not NumPy's.
+The table leaves out what numba lacks, and where numba's infinities or NaNs are not NumPy's. It has
+no ``if``, since the time to compile grows faster than the number of branches.
 """
 
 _DTYPES = "?bhilqBHILQfdFD"
@@ -102,6 +104,7 @@ def can_compile(formula: Formula) -> bool:
 class Row(enum.StrEnum):
     """How an array's elements lie along the innermost axis, and so the index of the next one."""
 
+    SCALAR = "scalar"
     CONSTANT = "0"
     CONTIGUOUS = "k"
     STRIDED = "k * stride"
@@ -130,7 +133,7 @@ def source(loop: Loop) -> str:
     """A module that defines the function ``loop``."""
     lines = [
         "import numpy as np",
-        "from mpibridge._fuse.intrinsics import load, pointer, store",
+        "from mpibridge._fuse.intrinsics import load, pointer, scalar, select, store",
         "from mpibridge._fuse.intrinsics import quotient, reciprocal, whole_power",
         "def loop(table):",
     ]
@@ -141,40 +144,52 @@ def source(loop: Loop) -> str:
 def _body(loop: Loop) -> Iterator[tuple[int, str]]:
     """Lines, each with its depth."""
     formula, axes, rows, places = loop
-    dtypes, arrays, count = formula.dtypes, range(len(rows)), len(formula.inputs)
+    dtypes, count = formula.dtypes, len(formula.inputs)
+    arrays = [i for i, row in enumerate(rows) if row is not Row.SCALAR]
     reads, writes = (
         dict(enumerate(places[:count])),
         zip(formula.results, places[count:], strict=True),
     )
     holds = dict(zip(places, [*reads, *formula.results], strict=True))
-    elements = [rows[i].replace("stride", f"stride{i}") for i in arrays]
+    elements = {i: f"row{i}, {rows[i].replace('stride', f'stride{i}')}" for i in arrays}
+    scopes = {i: f"{scope}, {len(arrays)}" for scope, i in enumerate(arrays)}
+
+    def entry(row: int, column: int) -> str:
+        return f"entries[{row * (axes + 2) + column}]"
 
     def read(number: int) -> str:
         i = reads[number]
-        return f"v{number} = {_type(dtypes[number])}(load(row{i}, {elements[i]}, {i}, {len(rows)}))"
+        return f"v{number} = {_type(dtypes[number])}(load({elements[i]}, {scopes[i]}))"
 
+    def inputs(*kinds: Row) -> list[int]:
+        return [number for number, i in reads.items() if rows[i] in kinds]
+
+    # numba compiles an index into a pointer far sooner than one into an array.
+    yield 1, "entries = pointer(table.ctypes.data, 0, np.int64)"
+    for number in inputs(Row.SCALAR):
+        address = entry(reads[number] + 1, axes + 1)
+        yield 1, f"v{number} = scalar({address}, {_type(dtypes[number])})"
     for i in arrays:
         if rows[i] is Row.STRIDED:
-            yield 1, f"stride{i} = table[{i + 1}, {axes}]"
+            yield 1, f"stride{i} = {entry(i + 1, axes)}"
     for axis in range(axes):
-        yield axis + 1, f"for i{axis} in range(table[0, {axis}]):"
+        yield axis + 1, f"for i{axis} in range({entry(0, axis)}):"
     depth = axes + 1
     for i in arrays:
-        start = " + ".join(f"i{axis} * table[{i + 1}, {axis}]" for axis in range(axes))
+        start = " + ".join(f"i{axis} * {entry(i + 1, axis)}" for axis in range(axes))
         stored = _stored(dtypes[holds[i]])
-        yield depth, f"row{i} = pointer(table[{i + 1}, {axes + 1}], {start}, {stored})"
-    constant = [number for number, i in reads.items() if rows[i] is Row.CONSTANT]
-    yield from ((depth, read(number)) for number in constant)
-    yield depth, f"for k in range(table[0, {axes}]):"
+        yield depth, f"row{i} = pointer({entry(i + 1, axes + 1)}, {start}, {stored})"
+    yield from ((depth, read(number)) for number in inputs(Row.CONSTANT))
+    yield depth, f"for k in range({entry(0, axes)}):"
     depth += 1
-    yield from ((depth, read(number)) for number in reads if number not in constant)
+    yield from ((depth, read(number)) for number in inputs(Row.CONTIGUOUS, Row.STRIDED))
     for number, (operation, operands) in formula.numbered_steps():
         names = {x: f"v{i}" for x, i in zip("xyz", operands, strict=False)}
         code = _renamed(str(_code(operation)), {**names, "T": _type(operation.takes[-1])})
         yield depth, f"v{number} = {_type(operation.gives)}({code})"
     for number, i in writes:
         value = f"{_stored(dtypes[number])}(v{number})"
-        yield depth, f"store(row{i}, {elements[i]}, {value}, {i}, {len(rows)})"
+        yield depth, f"store({elements[i]}, {value}, {scopes[i]})"
 
 
 def _renamed(code: str, names: dict[str, str]) -> str:

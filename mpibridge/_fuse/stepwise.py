@@ -37,7 +37,7 @@ def apply(operation: Operation, operands: Sequence[Array]) -> Array:
 def _last_uses(formula: Formula) -> dict[int, int]:
     """For each value but the results, the step after which it can be freed."""
     uses = {value: number for number, step in formula.numbered_steps() for value in step.operands}
-    return {value: number for value, number in uses.items() if value not in formula.results}
+    return {value: uses[value] for value in uses.keys() - set(formula.results)}
 
 
 @np.errstate(all="ignore")  # Compiled code does not warn either.

@@ -15,7 +15,8 @@ from .. import _device
 from .._array import DistArray, _held
 from .._array._dispatch import misfit
 from .._boxes import Shape
-from . import graph, promotion
+from .._device import Array
+from . import graph, promotion, trace
 from .graph import DType, Input, Node, Primitive
 from .promotion import Operand
 
@@ -36,7 +37,7 @@ def cannot(what: str, advice: str = _OUTSIDE) -> TypeError:
     return TypeError(f"mpibridge.fuse cannot fuse {what}. {advice}")
 
 
-def operand_of(value: object, *, is_argument: bool = False) -> Operand:
+def operand_of(value: object) -> Operand:
     """What a symbol, a scalar or an array is in the graph.
 
     The function may go on to change an array that it has captured or made. We see a write into a
@@ -51,6 +52,11 @@ def operand_of(value: object, *, is_argument: bool = False) -> Operand:
     if isinstance(value, DistArray):
         _held.hold(value._local)
         return Input(value)
+    return Input(_current_trace().snapshot(plain_array(value)))
+
+
+def plain_array(value: object) -> Array:
+    """`value` as a NumPy or CuPy array of numbers."""
     if _device.has_own_arithmetic(value):
         raise cannot(
             f"a {type(value).__name__}, which has arithmetic of its own",
@@ -60,15 +66,18 @@ def operand_of(value: object, *, is_argument: bool = False) -> Operand:
     array = _device.admit(value)
     if array.dtype.hasobject:
         raise cannot(f"an operand of the type {type(value).__name__}", "Use numbers and arrays.")
-    if is_argument:
-        return Input(array)
-    with _device.current(array):
-        return Input(array.copy(order="K"))
+    return array
 
 
-def node_of(value: object, *, is_argument: bool = False) -> Node:
-    operand = operand_of(value, is_argument=is_argument)
+def node_of(value: object) -> Node:
+    operand = operand_of(value)
     return operand if isinstance(operand, Node) else Input(np.array(operand)[()])
+
+
+def _current_trace() -> trace.Trace:
+    if (current := trace.current.get()) is None:
+        raise cannot("work that the function hands to another thread", "Do it in the same thread.")
+    return current
 
 
 class Symbol(NDArrayOperatorsMixin):
@@ -79,11 +88,20 @@ class Symbol(NDArrayOperatorsMixin):
     _views: Sequence[Symbol] = ()
 
     def __init__(self, node: Node) -> None:
-        self._node = node
+        self._node, self._trace = node, _current_trace()
+
+    def check_alive(self) -> None:
+        """After its call, a symbol would be computed anew from what the arrays hold by then."""
+        if not self._trace.is_open:
+            raise cannot(
+                "an array that a fused function has kept from a call, which has no values",
+                "Return it from that call, and pass it to the next one as an argument.",
+            )
 
     @property
     def node(self) -> Node:
-        """What it stands for now. An operator such as ``+=`` changes that."""
+        """The symbol's present value in the graph. An operator such as ``+=`` changes it."""
+        self.check_alive()
         return self._node
 
     @property
@@ -170,6 +188,11 @@ class Symbol(NDArrayOperatorsMixin):
     def copy(self) -> Symbol:
         return Symbol(self.node)
 
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Symbol:
+        return self.copy()
+
     def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Symbol:
         dtype = np.empty(0, self.dtype).astype(dtype, casting=casting).dtype  # NumPy may object.
         if dtype == self.dtype and not copy:
@@ -198,9 +221,9 @@ class Symbol(NDArrayOperatorsMixin):
         if self._views:
             return self._views
         fields = [
-            (array.layout._partition, len(component))
-            for (_, component), array in self.node.sources.items()
-            if isinstance(array, DistArray) and array.ndim - len(component) == self.ndim
+            (x.value.layout._partition, len(x.component))
+            for x in graph.sources(self.node)
+            if isinstance(x.value, DistArray) and len(x.shape) == self.ndim
         ]
         is_split = (axis in partition.split for partition, axis in fields)
         if not fields or any(is_split) or self.ndim < 2 or len(self) > MOST_COMPONENTS:
@@ -225,11 +248,14 @@ class Symbol(NDArrayOperatorsMixin):
     __float__ = __int__ = __complex__ = __index__ = _refuse_number
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        self.check_alive()
         raise cannot("a conversion to a NumPy array, or a write into one", _IN_PLACE)
 
     def __getattr__(self, name: str) -> Callable[..., object]:
         if name in ("clip", "round"):
             return lambda *args, **options: getattr(np, name)(self, *args, **options)
+        if not name.startswith("_"):
+            self.check_alive()
         if name in _REDUCTIONS:
             raise cannot(f".{name}, which is a reduction across points")
         if not name.startswith("_") and (hasattr(np.ndarray, name) or hasattr(DistArray, name)):
@@ -241,11 +267,29 @@ class Argument(Symbol):
     """One of the caller's arrays, which must stay as it is."""
 
 
+class ChangingArgument(Argument):
+    """A plain argument that the function could change under another name. A use copies it."""
+
+    @property
+    def node(self) -> Node:
+        self.check_alive()
+        assert isinstance(self._node, Input)
+        return node_of(self._node.value)
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+
 class _View(Symbol):
     """A part of another symbol, which follows its changes as a view does."""
 
     def __init__(self, whole: Symbol, pick: Callable[[Node], Node]) -> None:
-        self._whole, self._pick = whole, pick
+        self._whole, self._pick, self._trace = whole, pick, whole._trace
         self._source: Node | None = None
 
     @property
@@ -257,8 +301,8 @@ class _View(Symbol):
 
 def _assign(target: object, node: Node) -> Symbol:
     """Write into an array that the function has made itself."""
-    if type(target) is not Symbol:
-        raise cannot("a write into an argument, a view or an array that is not traced", _IN_PLACE)
+    if type(target) is not Symbol or target._trace is not trace.current.get():
+        raise cannot("a write into an argument, a view or a captured array", _IN_PLACE)
     if not np.can_cast(node.dtype, target.dtype, "same_kind"):
         raise TypeError(f"cannot cast a result of {node.dtype} to {target.dtype} in place.")
     if node.shape != target.shape:

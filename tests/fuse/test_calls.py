@@ -1,12 +1,17 @@
 import collections
+import concurrent.futures
+import copy
+import functools
 import math
 import tracemalloc
+import types
+from unittest import mock
 
 import emulator
 import numba
 import numpy as np
 import pytest
-from support import every_backend, host, on_device, same, sample, spread
+from support import capped, every_backend, host, on_device, same, sample, spread
 
 import mpibridge as mb
 from mpibridge import _loops
@@ -85,6 +90,152 @@ def test_an_array_that_changes_after_its_use():
             with pytest.raises(TypeError, match="write into a DistArray that the function has"):
                 mb.fuse(lambda u, f, write: (f(u, w), write())[0])(u, multiply, write)
     same(mb.fuse(lambda u: u * times(w, 2, out=w))(u), np.full((2, 3), 2.0))
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_a_plain_argument_counts_as_it_is_at_each_use():
+    u, times = mb.ones(mb.slab((2, 3))), mb.fuse(lambda x, y: x * y)
+    box = types.SimpleNamespace()
+
+    def change_and_restore(u, a, multiply=np.multiply):
+        before = multiply(u, a.real)
+        box.view += 1
+        between = multiply(u, a.real)
+        box.view -= 1
+        return before + 10 * between + 100 * a.real
+
+    def by_import(u, a):
+        import sys
+
+        product = u * a
+        sys.kept_for_a_test[...] = 0
+        return product
+
+    for function in (
+        change_and_restore,
+        lambda u, a: change_and_restore(u, a, times),
+        lambda u, a: (u * a, [box.view.fill(0) for _ in "1"])[0],
+        lambda u, a, box=box: (u * a.copy(), box.view.fill(0))[0],
+        lambda u, a: (times(u, box.whole), box.view.fill(0))[0],
+        lambda u, a: (box.view.fill(0.0), u * a, box.view.fill(-0.0), np.copysign(u, a.real))[3],
+        by_import,
+    ):
+        for dtype in (float, complex):
+            results = []
+            for version in (function, mb.fuse(function)):
+                box.whole = on_device(np.arange(1, 4, dtype=dtype))
+                box.view = box.whole[1:]
+                with mock.patch("sys.kept_for_a_test", box.view, create=True):
+                    results.append(version(u, box.whole).gather(None))
+            same(*results)
+
+
+@pytest.mark.ranks(1)
+@pytest.mark.backends("cpu")
+def test_a_function_that_cannot_change_a_plain_argument_does_not_copy_it():
+    a, shift = np.ones(2**21), 1
+    fused = mb.fuse(lambda a: sum(cross((a, a, 1), (shift, a, np.sqrt(a)))) * SCALE)
+    fused(a, out=a)
+    tracemalloc.start()
+    fused(a, out=a)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < a.nbytes / 10
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_a_write_by_any_call_into_an_array_that_was_used():
+    u, v = mb.ones(mb.slab((4, 3)), complex), mb.zeros(mb.slab((4, 3), 1), complex)
+    plan = mb.fft.Plan(u.layout, complex)
+    for write in (
+        lambda: plan.inverse(v, out=u),
+        lambda: mb.fft.ifftn(v, out=u),
+        lambda: v.redistribute(u.layout, u),
+        lambda: np.cumsum(u, axis=0, out=u),
+        lambda: u.fill(0),
+    ):
+        with pytest.raises(TypeError, match="write into a DistArray that the function has"):
+            mb.fuse(lambda x, write: (x + 1, write())[0])(u, write)
+    same(u, np.ones((4, 3), complex))
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_a_symbol_that_is_kept_is_refused():
+    u, kept = mb.ones(mb.slab(SHAPE).stacked(2), complex), {}
+    for keep in (lambda x: x, lambda x: x.copy(), lambda x: x[0].real, copy.deepcopy, abs):
+        kept.clear()
+        mb.fuse(lambda x, keep, state: state.update(old=keep(x)) or x)(u, keep, kept)
+        for use in (
+            lambda: mb.fuse(lambda x: x - kept["old"])(u, out=u),
+            lambda: mb.fuse(lambda x, state: x - state["old"])(u, kept, out=u),
+            lambda: mb.fuse(lambda x: kept["old"])(u, out=u),
+            lambda: mb.fuse(lambda x: x)(kept["old"]),
+            lambda: u + kept["old"],
+            lambda: kept["old"].gather(),
+        ):
+            with pytest.raises(TypeError, match=r"kept from a call.*Return it"):
+                use()
+    same(u, np.ones(u.shape, complex))
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_a_change_of_a_list_or_dict_argument_is_kept_or_refused():
+    u, counts = mb.ones(mb.slab(SHAPE)), []
+    mb.fuse(lambda x, state: state["counts"].append(1) or x)(u, {"counts": counts, "u": u})
+    assert counts == [1]
+    for state, change in [
+        ({"old": u}, lambda x, state: state.update(old=x.copy())),
+        ([u], lambda x, state: state.append(x)),
+        (([u, 1],), lambda x, state: state[0].reverse()),
+    ]:
+        with pytest.raises(TypeError, match=r"a change of a (list|dict) of arrays"):
+            mb.fuse(lambda x, state, change: change(x, state) or 2 * x)(u, state, change, out=u)
+    same(u, np.ones(SHAPE))
+
+
+@pytest.mark.ranks(1)
+def test_symbols_stay_in_their_thread():
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        fused = mb.fuse(lambda x: pool.submit(abs, x).result())
+        with pytest.raises(TypeError, match="another thread"):
+            fused(mb.ones(mb.slab(SHAPE)))
+
+
+@pytest.mark.ranks(1)
+@pytest.mark.backends("cpu")
+@pytest.mark.usefixtures("compiling")
+@pytest.mark.parametrize(
+    ("steps", "step", "is_compiled"),
+    [
+        (100, lambda x, i: x * 1.001 + i, True),
+        (100, lambda x, i: np.maximum(x - 0.5, i / 50), True),
+        (200, lambda x, i: x / (1j + i / 1e4), False),
+        (2000, lambda x, i: x + np.full(4, i), False),
+    ],
+)
+def test_a_long_formula_is_quick(monkeypatch, tmp_path, steps, step, is_compiled):
+    def formula(x):
+        return functools.reduce(step, range(steps), x)
+
+    a = sample(4)
+    mb.fuse(abs)(a)  # It loads numba.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delattr(*((stepwise, "run") if is_compiled else (_loops, "compiled")))
+    with capped(seconds=15):
+        same(mb.fuse(formula)(a), formula(a))
+
+
+@pytest.mark.ranks(1, 2, 3)
+@pytest.mark.backends("cpu")
+def test_a_formula_without_end_is_refused():
+    def forever(x):
+        while True:
+            x += 1
+
+    u = mb.ones(mb.slab(SHAPE))
+    with capped(), pytest.raises(ValueError, match="up to 100,000 operations"):
+        mb.fuse(lambda x: forever(x.copy()))(u, out=u)
+    same(u, np.ones(SHAPE))
 
 
 @pytest.mark.ranks(1)
