@@ -141,7 +141,7 @@ class Formula:
     def _hash(self) -> int:
         return hash((self.inputs, self.steps, self.results))
 
-    @property
+    @functools.cached_property
     def dtypes(self) -> list[DType]:
         """The dtypes of the inputs and of the steps' results."""
         return [*self.inputs, *(step.operation.gives for step in self.steps)]
