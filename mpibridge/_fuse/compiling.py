@@ -11,7 +11,7 @@ from .source import Loop, source
 
 @functools.cache
 def compiled(loop: Loop) -> _loops.Compiled | None:
-    """None where numba cannot compile."""
+    """The compiled loop, or None where numba cannot compile."""
     if not _loops.can_compile():
         return None
     intrinsics = Path(__file__).with_name("intrinsics.py").read_bytes()

@@ -45,7 +45,7 @@ _LIBRARY_CALLS = frozenset({*TRANSCENDENTALS, "power", "float_power", "arctan2"}
 
 
 def run(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array], points: int) -> None:
-    """Each of `outs` may be one of the `inputs`. The largest block of any rank has `points`."""
+    """Compute into `outs`, which may be `inputs`. The largest block of any rank has `points`."""
     if points <= MOST_SMALL_POINTS:
         stepwise.run(formula, inputs, outs)
         return

@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions that are no ufuncs, in terms of those that are."""
+"""NumPy's elementwise functions that are no ufuncs, written in terms of ufuncs."""
 
 from __future__ import annotations
 

@@ -98,7 +98,7 @@ _CODE = by_kind(
         },
     }
 ) | {(ufunc.__name__, kind): code[0] for (ufunc, kind), code in FORMULAS.items() if ufunc.nout == 1}
-"""By an operation's name and the kind of its operands ``x``, ``y`` and ``z``, of the type ``T``."""
+"""C++ by an operation's name and the kind of its operands ``x``, ``y``, ``z`` of the type ``T``."""
 
 _PREAMBLE = """
 typedef unsigned long long Wide;
@@ -165,7 +165,7 @@ def _kernel(formula: Formula, outs: tuple[DType, ...]) -> Callable[..., Array] |
 
 
 def run(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
-    """Each of `outs` may be one of the `inputs`, and overlaps nothing else."""
+    """Compute into `outs`, each of which may be one of the `inputs` but overlaps nothing else."""
     array_bytes = 16 + 16 * outs[0].ndim  # A pointer, the size, the shape and the strides.
     sizes = (array_bytes if _device.of(x) else 16 for x in (*inputs, *outs))
     fits = sum(sizes) + array_bytes <= ARGUMENT_BYTES

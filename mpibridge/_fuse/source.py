@@ -75,7 +75,7 @@ _CODE = by_kind(
         },
     }
 )
-"""By an operation's name and the kind of its operands ``x``, ``y`` and ``z``, of the type ``T``.
+"""Code by an operation's name and the kind of its operands ``x``, ``y``, ``z`` of the type ``T``.
 
 The table leaves out what numba lacks, and where numba's infinities or NaNs are not NumPy's. It has
 no ``if``, since the time to compile grows faster than the number of branches.
@@ -116,7 +116,7 @@ class Loop(NamedTuple):
     formula: Formula
     outer_axes: int
     rows: tuple[Row, ...]
-    """One for each array. Two arrays do not overlap, unless both are only read."""
+    """The row of each array or scalar. Two arrays do not overlap, unless both are only read."""
     places: tuple[int, ...]
     """The array of each input, and then that of each result, which may be an input's."""
 

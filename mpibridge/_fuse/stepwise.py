@@ -42,7 +42,7 @@ def _last_uses(formula: Formula) -> dict[int, int]:
 
 @np.errstate(all="ignore")  # Compiled code does not warn either.
 def run(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
-    """Each of `outs` may be one of the `inputs`."""
+    """Compute into `outs`, each of which may be one of the `inputs`."""
     values, last_uses = list(inputs), _last_uses(formula)
     for number, (operation, operands) in formula.numbered_steps():
         values.append(apply(operation, [values[operand] for operand in operands]))

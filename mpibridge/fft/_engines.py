@@ -8,11 +8,11 @@ from ._composite import componentwise, dealiased, line, pencilffts
 from ._kinds import spectral_shape
 from ._planner.bands import Bands
 from ._planner.route import rotated
-from ._transform import Engine, Transform
+from ._transform import Transform, Transformer
 
 
-def make(name: str, transform: Transform, bands: Bands | None = None) -> Engine:
-    """With `bands`, an engine that keeps only those modes."""
+def make(name: str, transform: Transform, bands: Bands | None = None) -> Transformer:
+    """The engine called `name`, for one transform. It keeps only the modes in `bands`, if given."""
     physical = transform.physical
     if name == "native" and len(physical.shape) > 1:
         return _native.Engine(transform, bands)  # It skips the modes that are dropped.
@@ -24,8 +24,10 @@ def make(name: str, transform: Transform, bands: Bands | None = None) -> Engine:
     return pencilffts.PencilFFTsEngine(transform) if name == "julia" else line.Engine(transform)
 
 
-def stacked(single: Engine, transform: Transform, bands: Bands | None, stack: Shape) -> Engine:
-    """The engine for a field with components, from that for one component."""
+def stacked(
+    single: Transformer, transform: Transform, bands: Bands | None, stack: Shape
+) -> Transformer:
+    """The engine for a field with components, from the engine for one component."""
     whole = transform.stacked(stack)
     if isinstance(single, _native.Engine) and all(stack):
         return _native.Engine(whole, {a + len(stack): band for a, band in (bands or {}).items()})

@@ -25,7 +25,7 @@ from ._arguments import (
 )
 from ._kinds import Inexact, spectral_shape
 from ._planner.route import rotated
-from ._transform import Engine, Transform
+from ._transform import Transform, Transformer
 
 CACHED_PLANS = 8
 
@@ -41,14 +41,14 @@ class Function(NamedTuple):
     name: str
     forward: bool
     family: str = "fft"
-    """Or "dct", or "dst"."""
+    """The family of transforms: "fft", "dct" or "dst"."""
     halves: bool = False
-    """Whether it goes between real values and half of their spectrum."""
+    """Whether the function goes between real values and half of their spectrum."""
     is_hermitian: bool = False
-    """Whether it is `hfft` or its inverse. These are `irfft` and `rfft` with the other sign in the
-    exponent, so `forward` is true of the inverse."""
+    """Whether the function is `hfft` or its inverse, which are `irfft` and `rfft` with the other
+    sign in the exponent, so `forward` is true of the inverse."""
     takes_one_axis: bool = False
-    """Whether it has the arguments `n` and `axis`, and not `s` and `axes`."""
+    """Whether the function has the arguments `n` and `axis`, and not `s` and `axes`."""
 
     def named(self, name: str) -> Function:
         """The same transform, under the name that its error messages give."""
@@ -131,7 +131,7 @@ def end_layouts(
 
 
 @functools.lru_cache(maxsize=CACHED_PLANS)
-def _engine(name: str, transform: Transform, identity: tuple[object, ...]) -> Engine:
+def _engine(name: str, transform: Transform, identity: tuple[object, ...]) -> Transformer:
     """`identity` tells GPUs apart, and layouts that are equal but split along other axes."""
     return _engines.make(name, transform)
 
@@ -189,7 +189,7 @@ def transform(
 
 
 def _run_with_other_sign(
-    engine: Engine, forward: bool, x: DistArray, out: DistArray | None
+    engine: Transformer, forward: bool, x: DistArray, out: DistArray | None
 ) -> DistArray:
     """One side of the transform is real, so conjugating the other turns the exponent's sign."""
     if not forward:

@@ -1,4 +1,4 @@
-"""The points and the modes along each axis of a transform, and those that dealiasing keeps."""
+"""The points and modes along each axis of a transform, and the bands that dealiasing keeps."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def wavenumbers(kind: str, n: int, length: float, start: int, stop: int) -> NDAr
 def dealiasing(
     rule: str | None, shape: Shape, kinds: dict[int, str], halved: int | None
 ) -> tuple[Shape, Bands | None]:
-    """The grid that the spectrum has the modes of, and those of them that are kept."""
+    """The shape of the grid whose modes the spectrum has, and the bands of modes that are kept."""
     if rule is None:
         return shape, None
     if rule not in ("2/3", "3/2"):

@@ -34,7 +34,7 @@ class Fourier(enum.Enum):
 
     @property
     def sign(self) -> int:
-        """Of the exponent."""
+        """The sign of the exponent."""
         return -1 if self in (Fourier.FORWARD, Fourier.REAL_TO_COMPLEX) else 1
 
     @property
@@ -160,7 +160,7 @@ class AxisTransform(NamedTuple):
 
     @property
     def is_real(self) -> bool:
-        """Whether it goes between real values and half of their spectrum."""
+        """Whether the transform goes between real values and half of their spectrum."""
         return isinstance(self.kind, Fourier) and self.kind.is_real
 
     @property

@@ -38,7 +38,7 @@ Lengths = Sequence[int | None]
 
 
 class Step(NamedTuple):
-    """One call of a function of ours."""
+    """One call of a function of `mpibridge.fft`."""
 
     function: Function
     points: Shape

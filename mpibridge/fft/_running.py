@@ -12,7 +12,7 @@ from .._runtime import Collective
 from . import _engines
 from ._kinds import Inexact
 from ._planner.bands import Bands
-from ._transform import Engine, Transform
+from ._transform import Transform, Transformer
 
 CACHED_STACKS = 4
 """For so many shapes of stacked fields a plan keeps its schedules and work spaces."""
@@ -36,7 +36,7 @@ class _Ends(NamedTuple):
             check_out(out, *(spectral if forward else physical), device)
 
 
-def _prepared(engine: Engine) -> Engine:
+def _prepared(engine: Transformer) -> Transformer:
     engine.prepare(forward=True)
     engine.prepare(forward=False)
     return engine
@@ -51,7 +51,7 @@ class Runner:
         self.on_its_gpu = _device.here(transform.device)
         self.engine = _prepared(_engines.make(name, transform, bands))
         self._single = self.engine, _Ends.of(transform)
-        self._stacked: dict[Shape, tuple[Engine, _Ends]] = {}
+        self._stacked: dict[Shape, tuple[Transformer, _Ends]] = {}
 
     def stack_of(self, u: object) -> Shape:
         """The lengths of the axes that `u` has in front of the plan's."""
@@ -70,7 +70,7 @@ class Runner:
             ends.check(forward, u, out)
             return engine.run(forward, u, out)
 
-    def _add(self, stack: Shape) -> tuple[Engine, _Ends]:
+    def _add(self, stack: Shape) -> tuple[Transformer, _Ends]:
         """Collective. All ranks have made the same calls, so they keep the same engines."""
         if len(self._stacked) == CACHED_STACKS:
             del self._stacked[next(iter(self._stacked))]

@@ -29,7 +29,7 @@ class Transform(NamedTuple):
     workers: int
     transport: str
     stack: Shape = ()
-    """The lengths of the first axes, if those hold the components of a field."""
+    """The lengths of the leading axes that hold the components of a field."""
 
     def stacked(self, stack: Shape) -> Transform:
         return self._replace(
@@ -77,8 +77,8 @@ def halved_axis(dtype: Inexact, axes: Shape, kinds: tuple[str, ...]) -> int | No
     return fourier[-1] if fourier and dtype.kind == "f" else None
 
 
-class Engine(Protocol):
-    """Both directions of one transform. Making one does not communicate."""
+class Transformer(Protocol):
+    """What every engine gives: both directions of a transform. Making one does not communicate."""
 
     def prepare(self, forward: bool) -> None:
         """Do the planning of one direction that a rank can do alone, unless that is done."""
@@ -90,4 +90,4 @@ class Engine(Protocol):
         """Transform checked arguments, in a prepared direction. Collective."""
 
     def explain(self) -> list[str]:
-        """Lines of text on how it computes both directions, which are prepared and connected."""
+        """Lines of text on how both directions are computed, once prepared and connected."""

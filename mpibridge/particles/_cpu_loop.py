@@ -60,7 +60,7 @@ def loop(
     rank_terms: NDArray[np.int32],
     rank: int,
 ) -> None:
-    """Find each particle's owner, and do the task for those of this rank. See `Cells`."""
+    """Find each particle's owner, and do the task for this rank's particles. See `Cells`."""
     points = (ORDER + 1) ** NDIM
     offsets = np.zeros(points, np.int64)  # From a cloud's first point to each of them.
     for point in range(points):

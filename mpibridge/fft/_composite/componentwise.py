@@ -13,7 +13,7 @@ from .._transform import Transform
 class Engine:
     """`transform` is that of the whole field. The `inner` engine is prepared and connected."""
 
-    def __init__(self, transform: Transform, inner: _transform.Engine) -> None:
+    def __init__(self, transform: Transform, inner: _transform.Transformer) -> None:
         self._transform, self._inner = transform, inner
 
     def prepare(self, forward: bool) -> None:

@@ -33,7 +33,7 @@ class Engine:
     """An engine that keeps only the `bands` of an `inner` one's full spectrum, on `between`."""
 
     def __init__(
-        self, transform: Transform, bands: Bands, inner: _transform.Engine, between: Layout
+        self, transform: Transform, bands: Bands, inner: _transform.Transformer, between: Layout
     ) -> None:
         self._transform, self._bands, self._inner, self._between = transform, bands, inner, between
         # On a GPU the pool is as quick, and keeps streams apart.

@@ -35,7 +35,7 @@ class Area(NamedTuple):
     """A padded array in each rank's work space, in which stages may follow each other in place."""
 
     blocks: tuple[tuple[Partition, int], ...]
-    """What it holds in turn: a partition, and the size of an element."""
+    """The blocks that the area holds in turn, each as a partition and the size of an element."""
     outermost: int
     """The axis with the largest stride. The others are in C order."""
     alignment: int

@@ -21,16 +21,16 @@ ONE_ROUND_BYTES = 2**21
 """A transpose that sends no more than this takes one round: short messages cost more per byte."""
 
 BUFFER_SHARE = 0.11
-"""Of a block, for the small buffers together."""
+"""The share of a block that the small buffers may take together."""
 
 CACHED_BYTES = 2**22
 """A buffer of this size is still in the cache when it is sent."""
 
 MOST_MESSAGES = 4096
-"""In one transpose. With very many peers this limits the rounds, at the price of larger buffers."""
+"""The most messages of a transpose. With very many peers it means fewer rounds, larger buffers."""
 
 MOST_COARSE_ROUNDS = 8
-"""For a kernel with `round_bytes`."""
+"""The most rounds for a kernel with `round_bytes`."""
 
 MOST_PADDING_SENT = 0.2
 """A piece with more padding than this is packed."""
@@ -156,7 +156,7 @@ def _slicing(stage: Stage, sliced: Partition, rest: Rest, preferred: int | None)
 def _coarse_slicing(
     stage: Stage, sliced: Partition, rest: Rest, preferred: int | None, round_bytes: int
 ) -> tuple[int, int]:
-    """As `_slicing`. With no messages to keep contiguous, it takes the outermost axis."""
+    """The axis to slice, by default the outermost, and the number of rounds of `round_bytes`."""
     count = min(MOST_COARSE_ROUNDS, math.prod(sliced.largest) * rest.itemsize // round_bytes)
     free = [axis for axis in range(len(sliced.shape)) if axis not in stage.axes]
     if count < 2 or not free:

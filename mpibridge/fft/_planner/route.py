@@ -14,7 +14,7 @@ SMALL_PLANE_BYTES, LARGEST_PLANE_BYTES = 2**19, 2**22
 """A plane is scratch that should stay in the cache. Between these sizes, `PLANE_SHARE` decides."""
 
 PLANE_SHARE = 1 / 24
-"""Of the block. It bounds the scratch, and leaves enough planes to make rounds of."""
+"""A plane's largest share of the block. It bounds the scratch, and leaves planes for rounds."""
 
 
 def rotated(partition: Partition, shape: Shape, axes: Shape, step: int) -> Partition:

@@ -38,7 +38,7 @@ class Limits(NamedTuple):
 
     most_axes: int
     most_points: float = math.inf
-    """In one transform along several axes."""
+    """The most points in one transform along several axes."""
     in_planes: bool = False
     """Axes go together only if the last axis is among them, and their plane is small."""
     alignment: int = 0
@@ -46,7 +46,7 @@ class Limits(NamedTuple):
     mixes_kinds: bool = True
     """Whether Fourier transforms can share a stage with cosine and sine transforms."""
     scales_in_copies: bool = False
-    """Whether it can scale for free only where it has to copy anyway."""
+    """Whether the kernel can scale for free only where it has to copy anyway."""
     collects_for_real: bool = False
     """Whether a complex-to-real stage needs its input in C order, and so may as well pull it."""
     round_bytes: int = 0

@@ -137,7 +137,7 @@ def _make_hermitian(spectrum: Array, axes: Shape, points: int) -> None:
 
 @functools.cache
 def _mirror_mean() -> Callable[..., Array]:
-    """Of each two modes that mirror each other in a plane, the first one's thread sets both."""
+    """A kernel that averages each two modes that mirror each other. One thread sets both."""
     code = """
         ptrdiff_t row = i / columns % rows, column = i % columns;
         ptrdiff_t mirror = i + ((rows - row) % rows - row) * columns;

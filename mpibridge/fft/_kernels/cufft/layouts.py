@@ -21,7 +21,7 @@ MOST_COMPONENTS = 9
 class Strided(NamedTuple):
     shape: Shape
     strides: Shape
-    """In bytes."""
+    """The strides in bytes."""
     dtype: Inexact
 
 

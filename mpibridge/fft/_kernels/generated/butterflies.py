@@ -22,7 +22,7 @@ def roots(exponents: ArrayLike, n: int, sign: int) -> NDArray[np.clongdouble]:
 
 
 def prime_factors(n: int) -> list[int]:
-    """In rising order."""
+    """The prime factors of `n`, in rising order."""
     factors, p = [], 2
     while p * p <= n:
         while n % p == 0:

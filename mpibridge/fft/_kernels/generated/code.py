@@ -55,7 +55,7 @@ class Int:
         return self * -1 + other
 
     def __floordiv__(self, other: Index) -> Int:
-        """Of a number that is not negative."""
+        """The quotient, for a dividend that is not negative."""
         return self._apply("udiv", other)
 
     def __mod__(self, power_of_two: int) -> Int:

@@ -48,7 +48,7 @@ class Columns:
         self.scale: Vector | None = None
 
     def alignment(self) -> tuple[Condition, Int]:
-        """Whether the lines of some bundles start on cache lines, and how many lie before those."""
+        """Whether some bundles start on cache lines, and the number of lines before the first."""
         first = self._code.load(self._addresses)
         alike = (self._low_bits.get() % CACHE_LINE).equals(0) & (first % self._itemsize).equals(0)
         return alike, (0 - first) % CACHE_LINE // self._itemsize

@@ -24,8 +24,9 @@ class Loaded(NamedTuple):
 
 
 def target_for(triple: str, cpu: str, features: str) -> Target:
-    """With 32 registers of 64 bytes a butterfly can have 12 points.
+    """The vector width and the largest butterfly for a CPU.
 
+    With 32 registers of 64 bytes a butterfly can have 12 points.
     Every other CPU gets vectors of 32 bytes, so that a complex one fills a cache line. That makes
     16 registers with AVX2, and 16 pairs of them with NEON.
     """
@@ -36,7 +37,7 @@ def target_for(triple: str, cpu: str, features: str) -> Target:
 
 @functools.cache
 def host() -> Target:
-    """This machine. It raises `OSError` if it does not let a process run code of its making."""
+    """This machine's CPU. `OSError` means that a process may not run code of its making."""
     binding.check_jit_execution()
     features = binding.get_host_cpu_features().flatten()
     return target_for(binding.get_process_triple(), binding.get_host_cpu_name(), features)
@@ -75,7 +76,7 @@ def compile_function(function: Function, target: Target) -> bytes:
 
 
 @functools.cache
-def _engine() -> binding.ExecutionEngine:
+def _linker() -> binding.ExecutionEngine:
     # llvmlite's memory manager keeps code and constants as close as the small code model needs.
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(host()), use_lmm=True)
 
@@ -83,8 +84,8 @@ def _engine() -> binding.ExecutionEngine:
 def load(name: str, machine_code: bytes) -> Loaded:
     """Make an object file's function callable, for as long as the process lives."""
     with _lock:
-        engine = _engine()
-        engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
-        engine.finalize_object()
-        scratch = ctypes.c_int64.from_address(engine.get_global_value_address(f"{name}_scratch"))
-        return Loaded(engine.get_function_address(name), scratch.value)
+        linker = _linker()
+        linker.add_object_file(binding.ObjectFileRef.from_data(machine_code))
+        linker.finalize_object()
+        scratch = ctypes.c_int64.from_address(linker.get_global_value_address(f"{name}_scratch"))
+        return Loaded(linker.get_function_address(name), scratch.value)

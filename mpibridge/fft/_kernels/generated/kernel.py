@@ -30,7 +30,7 @@ SCRATCH_BYTES, SCRATCH_SHARE = 2**21, 1 / 16
 """A bundle of lines may take the larger of so many bytes, and that share of the block."""
 
 _BUNDLE_BYTES_PER_POINT = 256
-"""About: a complex vector of AVX-512 in each of two lines of scratch."""
+"""The rough size of a bundle: a complex vector of AVX-512 in each of two lines of scratch."""
 
 _DRIVER = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)
 
@@ -42,7 +42,7 @@ def suits(stage: Stage) -> bool:
 
 
 def sweeps_of(stage: Stage) -> list[Sweep]:
-    """One for each of the stage's transforms. That along the rows scales, if there is one."""
+    """A sweep for each of the stage's transforms. The sweep along the rows, if any, scales."""
     last_axis, dtype, found = len(stage.before.shape) - 1, stage.dtype, []
     for transform in stage.transforms:
         along_rows = transform.axis == last_axis

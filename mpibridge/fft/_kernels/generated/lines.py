@@ -73,7 +73,7 @@ def _complex_to_real(passes: Passes, n: int, source: Source, sink: Sink, spare: 
 
 
 def _untangle(code: Code, n: int, sign: int, source: Source, sink: Sink) -> None:
-    """Go between the modes of the half-length line and those of the real one, but for mode 0."""
+    """Convert between the half-length line's modes and the real line's, but for mode 0."""
     m, weight = n // 2, 0.5 if sign < 0 else 1
     twiddles = Factors(code, weight * sign * 1j * roots(np.arange(m // 2 + 1), n, sign))
     with code.loop(m // 2 + 1, 1) as k:

@@ -64,8 +64,8 @@ class Passes:
     ) -> None:
         """Cooley and Tukey's decimation in frequency, for ``n = r * m``.
 
-        `m` butterflies of `r` points, with twiddle factors, leave `r` DFTs of `m` points. Each of
-        those is finished before the next begins, so that of a long line it stays in the cache.
+        `m` butterflies of `r` points, with twiddle factors, leave `r` DFTs of `m` points. Each DFT
+        is finished before the next begins, so that it stays in the cache even for a long line.
         """
         code, r, m = self.code, chosen[0], math.prod(chosen[1:])
         if m == 1:
@@ -135,7 +135,7 @@ class Passes:
 
 @functools.cache
 def radices(n: int, largest: int) -> tuple[int, ...]:
-    """The fewest factors of `n` that are primes or at most `largest`; of those, the most even."""
+    """The most even split of `n` into the fewest factors that are prime or at most `largest`."""
     primes = prime_factors(n)
     if n <= largest or len(primes) == 1:
         return (n,)

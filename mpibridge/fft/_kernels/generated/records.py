@@ -28,12 +28,12 @@ class Sweep(NamedTuple):
     kind: Fourier | Trig
     points: int
     dtype: Inexact
-    """Of the input."""
+    """The dtype of the input."""
     along_rows: bool
     """Whether each line is contiguous. Otherwise neighbouring lines are."""
     scales: bool
     streams: bool
-    """Whether it can write past the cache."""
+    """Whether the sweep can write past the cache."""
 
 
 class Driver(NamedTuple):

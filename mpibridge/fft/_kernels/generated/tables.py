@@ -201,7 +201,7 @@ def _task(
 
 
 def _loops(cell: Cell, transformed: Sequence[int]) -> list[_Loop]:
-    """From the outermost to the innermost."""
+    """The loops over the lines of a cell, from the outermost to the innermost."""
     loops: list[_Loop] = []
     pieces = cell.sources + cell.sinks
     for axis, length in enumerate(_boxes.extent(cell.box)):

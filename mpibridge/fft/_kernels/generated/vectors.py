@@ -18,7 +18,7 @@ def _type(code: Code) -> ir.VectorType:
 
 
 class Lanes:
-    """Those of ``range(start, stop)`` that a vector has. A load or store touches no others."""
+    """A vector's lanes within ``range(start, stop)``. A load or store touches no others."""
 
     def __init__(self, stop: Int, start: Int | None = None) -> None:
         self.mask = _below(stop)
@@ -132,7 +132,7 @@ class Factors:
 
 
 def shuffled(x: Vector, y: Vector, lanes: Sequence[int]) -> Vector:
-    """Some lanes of the two, with those of `y` numbered after those of `x`."""
+    """A vector of some lanes of `x` and `y`. The lanes of `y` are numbered after all of `x`."""
     order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
     return Vector(x.code, x.code.builder.shuffle_vector(x.value, y.value, order))
 
