@@ -7,9 +7,9 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from . import netcdf
+from . import netcdf, pencil_arrays
 from .hdf5 import matlab, netcdf_marks
-from .hdf5.opening import SERIES, h5py, open_to_read
+from .hdf5.opening import PENCIL_ARRAYS, SERIES, h5py, open_to_read
 from .hdf5.reading import ContainerSource, DatasetSource, check_links, held
 from .hdf5.values import CONTAINERS, kind_of
 from .nesting import DEEPEST, too_deep
@@ -55,6 +55,8 @@ def _source(item: Dataset | Group) -> Source | None:
     if SERIES in item.file.attrs:
         field = snapshot_file.field_called(item.file, item.name, by_dataset=True)
         return snapshot_file.FieldSource(item.file, field) if field else DatasetSource(item)
+    if PENCIL_ARRAYS.issubset(item.attrs):
+        return pencil_arrays.hdf5_source(item)
     source = DatasetSource(item)  # Raises for missing data, which netCDF4 would read as zeros.
     return None if netcdf_marks.needs_decoding(item) else source
 

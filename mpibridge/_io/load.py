@@ -16,7 +16,7 @@ from .._array import DistArray
 from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_layout
-from . import contents, netcdf, netcdf3, npy, raw
+from . import contents, netcdf, netcdf3, npy, pencil_arrays, raw
 from .hdf5.opening import recognises
 from .region import Index, Region, Values
 from .source import Source
@@ -50,6 +50,9 @@ def open_source(path: str, name: str | None = None) -> Iterator[Source]:
             return
         is_netcdf3 = start.startswith(netcdf3.MAGICS)
         if not is_netcdf3 and not recognises(file):
+            if source := pencil_arrays.raw_source(path, file, name):
+                yield source
+                return
             raise ValueError(
                 f"{path} is neither .npy, HDF5 nor NetCDF: it starts with {start!r}. "
                 f"{_OTHER_FORMATS}"
@@ -138,7 +141,8 @@ def load(
 
     Each rank reads its own part, and all read one version of the file, even if another job saves
     over it meanwhile. A NetCDF variable has netCDF4's values, with NaN where netCDF4 masks. A
-    MATLAB array has MATLAB's shape, and the field of a snapshot is as it was appended.
+    MATLAB array has MATLAB's shape, and the field of a snapshot is as it was appended. What either
+    driver of PencilArrays.jl has written has the axes that it had in Julia.
 
     Parameters
     ----------

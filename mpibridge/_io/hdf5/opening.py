@@ -17,6 +17,9 @@ _MAGIC = b"\x89HDF\r\n\x1a\n"
 SERIES = "mpibridge_series"
 """The attribute that marks a file as a snapshot of a series, with the number of its format."""
 
+PENCIL_ARRAYS = frozenset({"permutation", "extra_dims", "decomposed_dims", "process_dims"})
+"""The attributes that together mark a dataset as one from PencilArrays.jl."""
+
 
 def h5py() -> ModuleType:
     try:

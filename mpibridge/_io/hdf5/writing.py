@@ -11,7 +11,7 @@ import numpy as np
 from ..._array import DistArray
 from ..._boxes import Shape
 from . import netcdf_marks
-from .opening import SERIES, explaining, h5py
+from .opening import PENCIL_ARRAYS, SERIES, explaining, h5py
 from .output import open_to_write
 from .values import KIND, Entry
 
@@ -180,6 +180,8 @@ def _outdated_attributes(
 ) -> set[str]:
     """The names of the attributes that would be wrong for `array`."""
     outdated = {*_OF_EARLIER_VALUES, *(key for key in earlier.attrs if key.startswith("_Quantize"))}
+    if PENCIL_ARRAYS.issubset(earlier.attrs):
+        outdated |= PENCIL_ARRAYS
     was_packed = earlier.dtype.kind in "iu" and earlier.dtype.newbyteorder("=") != array.dtype
     if was_packed or netcdf_marks.follows_netcdf(earlier, original):
         outdated |= {*netcdf_marks.ENCODING, "dtype"}  # By `dtype`, xarray makes booleans.
