@@ -2,13 +2,13 @@
 The Julia side of mpibridge: Python's communicators, layouts and blocks as `MPI.Comm`, `Pencil` and
 `PencilArray`, and transforms of them by PencilFFTs.
 
-[`unpermuted`](@ref) and [`call_python`](@ref) are for users. Python calls the rest, so there
-shapes, grids and axes are in Python's order, and axes count from 0. A C-ordered block is a Julia
-array of the reversed shape.
+[`unpermuted`](@ref), [`load!`](@ref) and [`call_python`](@ref) are for users. Python calls the
+rest, so there shapes, grids and axes are in Python's order, and axes count from 0. A C-ordered block
+is a Julia array of the reversed shape.
 """
 module MPIBridge
 
-using Base: @propagate_inbounds
+using Base: @propagate_inbounds, SimdLoop
 using Base.Broadcast: AbstractArrayStyle, Broadcasted, DefaultArrayStyle
 using FFTW: FFTW
 using LinearAlgebra: mul!
@@ -32,6 +32,8 @@ include("broadcasts.jl")
 include("arrays.jl")
 include("values.jl")
 include("calls.jl")
+include("npy.jl")
+include("files.jl")
 include("transforms.jl")
 include("precompile.jl")
 

@@ -1,14 +1,12 @@
 using MPI, MPIBridge, PencilArrays, PencilArrays.PencilIO
 
-function write_file(driver, path, u)
-    open(file -> file["u"] = u, driver, path, get_comm(u); write=true)
+function write_file(driver, path, u; chunks=false)
+    open(file -> file["u", chunks=chunks] = u, driver, path, get_comm(u); write=true)
     return nothing
 end
 
-read_file!(driver, path, u) = open(file -> read!(file, u, "u"), driver, path, get_comm(u); read=true)
-
-"A `.npy` file is a header and then the array, in C order."
-function read_npy!(path, u)
-    offset = filesize(path) - sizeof_global(u)
-    return open(file -> read!(file, u; offset), MPIIODriver(), path, get_comm(u); read=true)
+"An array as a Julia program has them, with the `order` of its axes in memory."
+function julias_array(comm, x, dims, order, extra...)
+    permute = issorted(order) ? NoPermutation() : Permutation(order)
+    return fill!(PencilArray{typeof(x)}(undef, Pencil(dims, comm; permute), extra...), x)
 end
