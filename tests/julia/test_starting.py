@@ -66,6 +66,11 @@ def test_no_environment_is_a_quick_error(tmp_path, content):
     assert "mpibridge julia setup" in job.stderr
 
 
+def test_the_tests_that_need_only_julias_standard_library(julia):
+    tests = _environment.PACKAGE.resolve() / "test" / "standalone.jl"
+    subprocess.run([julia.executable, "-O0", "--compile=min", tests], check=True, timeout=400)
+
+
 def test_no_environment_and_no_network():
     job = run(0, "-c", TRANSFORM, env={"MPIBRIDGE_JULIA_CONFIG": "/none"}, launcher=isolated())
     assert "mpibridge julia setup" in job.stderr
