@@ -10,10 +10,18 @@ function is_column_major(a::PyArray{T}) where {T}
     return isempty(a) || all(d -> size(a, d) == 1 || a.strides[d] == wanted[d], 1:ndims(a))
 end
 
-function Base.cconvert(::Type{MPI.MPIPtr}, a::NumPyArray)
-    is_column_major(a) && return FirstElement(a)
+function check_order(a::PyArray)
+    is_column_major(a) && return a
     throw(ArgumentError("this MPI call needs a NumPy array in Fortran order. Pass it Array(a)."))
 end
+
+Base.cconvert(::Type{MPI.MPIPtr}, a::NumPyArray) = FirstElement(check_order(a))
+
+function MPI.UBuffer(a::NumPyArray{T}, count::Integer) where {T}
+    return MPI.UBuffer(check_order(a), count, length(a) ÷ count, MPI.Datatype(T))
+end
+
+MPI.VBuffer(a::NumPyArray, counts) = MPI.VBuffer(check_order(a), counts, cumsum(counts) .- counts)
 
 "The address of an array for a datatype that knows its strides. It keeps the array alive."
 struct FirstElement{A<:PyArray}

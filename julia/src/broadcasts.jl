@@ -13,7 +13,7 @@ Broadcast.BroadcastStyle(style::COrderStyle, ::DefaultArrayStyle) = style
 Broadcast.BroadcastStyle(style::COrderStyle, ::COrderStyle) = style
 Broadcast.BroadcastStyle(::PencilArrayStyle, style::COrderStyle) = style
 
-# The next two functions are generated, since inference gives up on a recursion through a broadcast.
+# `operands` and `map_operands` are generated, since inference gives up on a recursion through a broadcast.
 
 "The code that reaches each argument of a broadcast of type `B`, with that argument's type."
 function arguments_of(B, code)
@@ -100,7 +100,9 @@ end
 end
 
 function check_split(p::Pencil, q::Pencil)
-    is_alike = map((m, n, r, s) -> m != n || r == s, size_global(p), size_global(q), range_local(p), range_local(q))
+    is_alike = map(size_global(p), size_global(q), range_local(p), range_local(q)) do m, n, r, s
+        m != n || n == 1 || r == s
+    end
     return all(is_alike) || throw(ArgumentError(
         "a broadcast mixes arrays that are split differently. In Python, use .redistribute(other.layout).",
     ))
@@ -113,7 +115,9 @@ function axes_of(bc, order)
     return extended(order, length(found)) \ found
 end
 
-Broadcast.instantiate(bc::Broadcasted{COrderStyle,Nothing}) = Broadcasted{COrderStyle}(bc.f, bc.args, axes(bc))
+function Broadcast.instantiate(bc::Broadcasted{COrderStyle,Nothing})
+    return Broadcasted{COrderStyle}(bc.f, bc.args, axes(bc))
+end
 
 "The result lies on the pencil of the first field. Without one, `sin.(x)` is like `x`."
 @inline function Base.copy(bc::Broadcasted{COrderStyle})
@@ -125,7 +129,8 @@ Broadcast.instantiate(bc::Broadcasted{COrderStyle,Nothing}) = Broadcasted{COrder
     u === nothing || return PencilArray(pencil(u), block)
     x = first_of(v -> v isa PencilArray, values...)
     is_alike(v) = v isa PencilArray ? pencil(v) === pencil(x) : !(v isa AbstractArray)
-    return x !== nothing && all(map(is_alike, values)) ? stretchable(pencil(x), block) : LogicalArray(block, order)
+    x !== nothing && all(map(is_alike, values)) && return stretchable(pencil(x), block)
+    return LogicalArray(block, order)
 end
 
 "As `copy`, but never a `BitArray`, which no pencil takes and Python cannot share."
@@ -166,4 +171,7 @@ Base.copyto!(u::CArray, bc::Broadcasted) = assign!(u, bc)
 Base.copyto!(u::CArray, bc::Broadcasted{Nothing}) = assign!(u, bc)
 Base.copyto!(u::CArray, bc::Broadcasted{<:AbstractArrayStyle{0}}) = assign!(u, bc)
 
-Base.map(f, u::CArray, others::CArray...) = (eachindex(u, others...); f.(u, others...))
+function Base.map(f, u::CArray, others::CArray...)
+    eachindex(u, others...)  # It compares the axes, which a broadcast would stretch.
+    return f.(u, others...)
+end

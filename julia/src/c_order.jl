@@ -9,7 +9,6 @@ struct COrder{N} <: AbstractPermutation end
 
 Base.isperm(::COrder) = true
 Base.:*(::COrder, values::Tuple) = reverse(values)
-PencilArrays.StaticPermutations.isidentity(::COrder) = false
 
 const CPencil{N} = Pencil{N,<:Any,COrder{N}}
 const CArray{T,N} = PencilArray{T,N,<:AbstractArray{T,N},<:Any,<:Any,<:CPencil}
@@ -107,6 +106,9 @@ end
 Base.copyto!(u::CArray, a::AbstractArray) = copy_between!(u, a)
 Base.copyto!(a::AbstractArray, u::CArray) = copy_between!(a, u)
 Base.copyto!(u::CArray, items) = (copyto!(whole_view(u), items); u)
+Base.copyto!(g::GlobalCArray, items::Union{Tuple,Base.Generator}) = (copyto!(parent(g), items); g)
+Base.copyto!(g::GlobalCArray, a::AbstractArray) = (copyto!(parent(g), a); g)
+Base.copyto!(g::GlobalCArray, u::CArray) = (copy_between!(parent(g), u); g)
 Base.copyto!(a::PermutedDimsArray, u::CArray) = copy_between!(a, u)
 Base.copyto!(a::PermutedDimsArray{T,N}, u::CArray{T,N}) where {T,N} = copy_between!(a, u)
 Base.isapprox(u::CArray, a::AbstractArray; keywords...) = isapprox(whole_view(u), a; keywords...)

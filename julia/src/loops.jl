@@ -61,23 +61,27 @@ Base.axes(indices::LoopIndices) = axes(indices.ordered)
 @propagate_inbounds Base.getindex(indices::LoopIndices, i::Int...) = indices.ordered[i...]
 
 # `Threads.@threads` takes its items by their numbers.
-@propagate_inbounds Base.getindex(indices::LoopIndices{<:MemoryIndex}, i::Int) = indices.index(indices.in_memory[i])
+@propagate_inbounds function Base.getindex(indices::LoopIndices{<:MemoryIndex}, i::Int)
+    return indices.index(indices.in_memory[i])
+end
 
 @inline function Base.iterate(indices::LoopIndices, state...)
     next = iterate(indices.in_memory, state...)
     return next === nothing ? nothing : (indices.index(next[1]), next[2])
 end
 
-Base.SimdLoop.simd_outer_range(indices::LoopIndices) = Base.SimdLoop.simd_outer_range(indices.in_memory)
-@inline Base.SimdLoop.simd_inner_length(indices::LoopIndices, j) = Base.SimdLoop.simd_inner_length(indices.in_memory, j)
-@propagate_inbounds function Base.SimdLoop.simd_index(indices::LoopIndices, j, i)
-    return indices.index(Base.SimdLoop.simd_index(indices.in_memory, j, i))
+SimdLoop.simd_outer_range(indices::LoopIndices) = SimdLoop.simd_outer_range(indices.in_memory)
+SimdLoop.simd_inner_length(indices::LoopIndices, j) = SimdLoop.simd_inner_length(indices.in_memory, j)
+@propagate_inbounds function SimdLoop.simd_index(indices::LoopIndices, j, i)
+    return indices.index(SimdLoop.simd_index(indices.in_memory, j, i))
 end
 
 ordered(indices::LoopIndices) = indices.ordered
 ordered(x) = x
 
 Base.collect(indices::LoopIndices) = collect(indices.ordered)
+Base.copyto!(a::Array, indices::LoopIndices) = copyto!(a, indices.ordered)
+Base.getindex(indices::LoopIndices, part::AbstractArray) = indices.ordered[part]
 Base.Generator(f, indices::LoopIndices) = Base.Generator(f, indices.ordered)
 Base.Generator(::Type{T}, indices::LoopIndices) where {T} = Base.Generator(T, indices.ordered)
 Base.Broadcast.broadcastable(indices::LoopIndices) = indices.ordered
@@ -88,13 +92,13 @@ Iterators.filter(f, indices::LoopIndices) = Iterators.filter(f, indices.ordered)
 Base.reverse(indices::LoopIndices) = reverse(indices.ordered)
 Base.:(==)(a::LoopIndices, b::LoopIndices) = a.ordered == b.ordered
 
-# One of the first three items of `zip` is enough for Base's own loops.
-for kinds in Iterators.product(ntuple(_ -> (Any, LoopIndices), 3)...), count in 1:3
-    (LoopIndices in kinds[1:count] && all(==(Any), kinds[(count + 1):end])) || continue
-    arguments = [:($(Symbol(:x, i))::$(kinds[i])) for i in 1:count]
+# Base's own loops zip the indices of up to three arrays.
+for count in 2:3, types in Iterators.product(fill((Any, LoopIndices), count)...)
+    LoopIndices in types || continue
+    names = (:a, :b, :c)[1:count]
+    typed = [:($name::$T) for (name, T) in zip(names, types)]
     rest = count == 3 ? [:(rest...)] : []
-    values = [Symbol(:x, i) for i in 1:count]
-    @eval Base.zip($(arguments...), $(rest...)) = Iterators.Zip(map(ordered, ($(values...), $(rest...))))
+    @eval Base.zip($(typed...), $(rest...)) = zip(map(ordered, ($(names...), $(rest...)))...)
 end
 
 function loop_over(axes::Tuple, permutation)
@@ -110,10 +114,20 @@ function Base.eachindex(u::CArray, others::PencilArray...)
     is_linear(v) = permutation(v) === permutation(u) && IndexStyle(parent(v)) === IndexLinear()
     all(map(is_linear, (u, others...))) || return indices
     dims, order, numbers = size(parent(u)), permutation(u), Base.OneTo(length(u))
-    return LoopIndices{MemoryIndex{ndims(u),typeof(order)}}(numbers, numbers, i -> MemoryIndex(i, dims, order))
+    Index = MemoryIndex{ndims(u),typeof(order)}
+    return LoopIndices{Index}(numbers, numbers, i -> MemoryIndex(i, dims, order))
 end
 
 Base.eachindex(u::CArray, v::PencilArray) = invoke(eachindex, Tuple{CArray,Vararg{PencilArray}}, u, v)
+
+# A global view has the linear indices of its array.
+function Base.eachindex(g::GlobalCArray)
+    is_linear = IndexStyle(parent(parent(g))) === IndexLinear()
+    return is_linear ? eachindex(parent(g)) : eachindex(IndexCartesian(), g)
+end
+
+@propagate_inbounds Base.getindex(g::GlobalCArray, i::MemoryIndex) = parent(g)[i]
+@propagate_inbounds Base.setindex!(g::GlobalCArray, x, i::MemoryIndex) = parent(g)[i] = x
 
 # PencilArrays' grids of coordinates
 

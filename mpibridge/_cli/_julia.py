@@ -31,6 +31,7 @@ from mpibridge import _runtime
 from mpibridge._cli._checks import transforms
 transforms(_runtime.communicator(None), "cpu", "julia")
 """
+_CONFLICT = re.compile(r'/\S+: version `(OPENSSL|GLIBCXX|CXXABI)_[^"\n]*')
 # Loading compiles. Pkg.precompile would too, but it asks for a registry, which a site may not have.
 _COMPILE = "foreach(name -> Base.require(Main, Symbol(name)), ARGS)"
 
@@ -136,7 +137,7 @@ def _check(environment: Environment, modules: list[str]) -> None:
         try:
             run_step(step, [sys.executable, "-c", _CHECK, *modules], variables)
         except RuntimeError as error:
-            if conflict := re.search(r"/\S+: version `(OPENSSL|GLIBCXX|CXXABI)_.*", str(error)):
+            if conflict := _CONFLICT.search(str(error)):
                 raise RuntimeError(
                     f"{environment.executable} does not fit this Python, whose modules load an "
                     f"older library than it needs: {conflict[0]}. "

@@ -27,6 +27,9 @@ _REMEDIES = {
     "arrays are not compatible": (
         "PencilArrays wants both arrays on one pencil. In Python, use .redistribute(other.layout)."
     ),
+    "cannot construct a similar PencilArray": (
+        "PencilArrays copies no slices of an unpermuted array v. Take a view, or index parent(v)."
+    ),
     "wrong-strides array": (
         "A plan takes only arrays with the strides that it was made for. "
         "In Julia, copy(v) makes a view or an array with a halo dense."

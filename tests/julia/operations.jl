@@ -54,8 +54,8 @@ end
     looped(eachindex(u), u, a)
     looped(eachindex(u, u), u, a)
     looped(CartesianIndices(u), u, a)
-    for i in eachindex(u); u[i] = i + 1; end
-    @simd for i in eachindex(u); u[i] += i; end
+    for i in eachindex(u); u[i] = LinearIndices(u)[i]; end
+    @simd for i in eachindex(u); u[i] += a[i]; end
     Threads.@threads for i in eachindex(u); u[i] += a[i]; end
     for (i, x) in zip(eachindex(u), a); u[i] = x; end
     [x - y for (x, y) in zip(u, a)]
@@ -76,6 +76,7 @@ end
     map(abs, u)
     map!(abs, u, a)
     map!(abs, a, u)
+    map!(-, a, copy(a), u)
     permutedims(u, ndims(u):-1:1)
     reverse(u; dims=d)
     circshift(u, d)
@@ -92,6 +93,9 @@ end
     (g = globally(u, ranges); g[ranges...])
     (g = globally(u, ranges); g .= 2 .* g)
     (g = globally(u, ranges); collect(g))
+    (g = globally(u, ranges); copyto!(g, a))
+    (g = globally(u, ranges); g .= globally(a, ranges))
+    (g = globally(u, ranges); g[g .> 0] .= 0)
     (g = globally(u, ranges); for I in CartesianIndices(g); g[I] = I[d]; end)
     (g = globally(u, ranges); for i in eachindex(g); g[i] += 1; end)
 end

@@ -180,7 +180,7 @@ def test_the_padded_block_reaches_a_stencil(stencil):
     same(out, np.roll(a, 1, 0) + np.roll(a, -1, 0))
 
 
-@pytest.mark.parametrize("shape", [(4, 4, 4), (3, 2, 5)])
+@pytest.mark.parametrize("shape", [(4, 4, 4), (3, 2, 5), (1, 3, 4)])
 def test_coordinates_broadcast_with_a_field(shape):
     a, (i, j, k) = sample(shape), np.indices(shape, float)
     for layout in layouts(shape):

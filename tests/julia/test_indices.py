@@ -32,7 +32,8 @@ def test_base_does_to_it_what_it_does_to_an_array(kind):
             other = rng.integers(-99, 99, layout.shape)[layout.slices]
             if cause := call("Operations.difference", name, u, other, int(rng.integers(ndim)) + 1):
                 wrong.add(f"{name}: {cause}")
-    assert not sorted(set().union(*everyones(wrong)))
+    wrong = set().union(*everyones(wrong))
+    assert not wrong, "\n".join(wrong)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +62,11 @@ def test_a_copy_in_the_order_of_the_parent_is_refused():
     u = spread(sample((4 * world().size, 3, 2)))
     with refused(RuntimeError, r"Copy to or from parent\(u\)"):
         eval("u -> copyto!(u, copy(parent(u)))")(u)
+
+
+def test_a_slice_of_a_line_is_refused_with_its_remedy():
+    with refused(RuntimeError, "Take a view"):
+        eval("u -> u[1:1]")(mb.ones(mb.slab(8)))
 
 
 def test_a_reduction_along_a_dimension_is_refused():
@@ -113,5 +119,7 @@ def test_loops_go_through_memory_and_broadcasts_allocate_nothing():
     for indices in ("eachindex", "CartesianIndices"):
         eval(f"u -> (n = 0; for i in {indices}(u); u[i] = n; n += 1; end)")(u)
         same(u.local.ravel(), np.arange(24.0))
+    eval("u -> for i in eachindex(u); u[i] = 2i - i; end")(u)  # As numbers, they count by columns.
+    same(u.local.ravel("F"), np.arange(1.0, 25))
     allocated = eval("(u, v) -> (step!() = @.(u = 2u + v); step!(); @allocated step!())")
     assert allocated(u, u + 1) == 0

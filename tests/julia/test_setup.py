@@ -91,16 +91,14 @@ def test_it_repairs(julia, registries, project, tmp_path, monkeypatch, damage):
 def test_a_sites_preferences_for_the_same_library_stay(julia, project, monkeypatch):
     _runtime.mpi()
     library = Path(_runtime.library()[1])
-    (folder := project / "lib").mkdir()
-    (folder / "libsitempi.so").symlink_to(library)
-    search = filter(None, [os.environ.get("LD_LIBRARY_PATH"), folder, library.parent])
+    search = filter(None, [os.environ.get("LD_LIBRARY_PATH"), library.parent])
     monkeypatch.setenv("LD_LIBRARY_PATH", os.pathsep.join(map(str, search)))
     preferences = f"""[MPIPreferences]
 _format = "1.1"
 abi = "{_juliapkg._abi()}"
 binary = "system"
 cclibs = ["m"]
-libmpi = "libsitempi"
+libmpi = "{library.name}"
 mpiexec = "srun"
 preloads = ["libm.so.6"]
 """
@@ -110,7 +108,7 @@ preloads = ["libm.so.6"]
     assert (project / "LocalPreferences.toml").read_text() == preferences
     code = f"""import mpibridge as mb
 mb.slab(1)
-for name in ("libsitempi", "libm"):
+for name in ({library.name!r}, "libm"):
     print(mb.julia._environment.is_same_library(name, {str(library)!r}))"""
     assert output_of(0, "-c", code).split() == ["True", "False"]
 

@@ -133,6 +133,15 @@ def test_a_numpy_array_is_a_buffer_for_mpi_jl(order):
         same(a, values)
 
 
+def test_a_gather_takes_a_numpy_array_in_fortran_order():
+    gather = eval("(a, all, comm) -> (MPI.Allgather!(a, all, comm); nothing)")
+    mine, everyone = np.arange(4.0).reshape(2, 2), np.zeros((2, 2, world().size), order="F")
+    gather(mine + world().rank, everyone, world())
+    same(everyone, mine[..., None] + np.arange(world().size))
+    with refused(RuntimeError, "Fortran order"):
+        gather(mine, everyone.copy(order="C"), world())
+
+
 def test_the_fields_of_a_kept_struct_are_converted():
     state = call("State", world())
     state.u[...] = 3
