@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _runtime
-from .._runtime._ending import GRACE
+from .._runtime._abort import GRACE
 from .._runtime._group import _builtin_kind
 from .._transport import shared_memory
 

@@ -1,9 +1,10 @@
 """Starting and ending MPI, waiting for it, and agreeing on errors."""
 
+from ._abort import abort
 from ._collective import Collective
 from ._cores import threads_per_rank
 from ._datatypes import box_type
-from ._ending import abort
+from ._digest import fingerprint
 from ._group import Deserted, Group
 from ._library import cannot_load, library, path_of
 from ._startup import communicator, cuda_aware, group_of, mpi, prepare, print
@@ -20,6 +21,7 @@ __all__ = [
     "cannot_load",
     "communicator",
     "cuda_aware",
+    "fingerprint",
     "group_of",
     "library",
     "mpi",

@@ -13,59 +13,27 @@ import sys
 import time
 import traceback
 from pathlib import Path
-from types import ModuleType, TracebackType
-from typing import Any, NoReturn, TextIO
+from types import TracebackType
+from typing import Any, NoReturn
 
 from .. import _settings
-from ._group import groups
+from ._abort import GRACE, abort, job, pid, say
+from ._group import OUT_OF_STEP, groups
 
-GRACE = 1.0
-"""Seconds that the other ranks get to finish, or to print their own errors, before an abort."""
-
-_pid = os.getpid()
 _status = 0
-last_words: TextIO | None = None
-"""Where to say why the job ends, if stderr is being captured."""
-
-
-def _job() -> ModuleType | None:
-    """`mpi4py.MPI`, if other ranks could be left waiting for this process."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    running = mpi and os.getpid() == _pid and mpi.Is_initialized() and not mpi.Is_finalized()
-    return mpi if mpi and running and mpi.COMM_WORLD.size > 1 else None
-
-
-def _say(text: str) -> None:
-    """Write in one piece, so that the lines of different ranks do not mix."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stdout.flush()
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        print(text + "\n", end="", file=last_words or sys.stderr, flush=True)
-
-
-def abort(reason: str, status: int = 1) -> NoReturn:
-    """End every rank of the job. `reason` completes the sentence "rank 3 ..."."""
-    if mpi := _job():
-        world = mpi.COMM_WORLD
-        _say(f"mpibridge: ending the job, because rank {world.rank} of {world.size} {reason}")
-        time.sleep(GRACE / 5)  # A launcher that gets the abort first drops the pending output.
-        world.Abort(status)
-    else:
-        _say(f"mpibridge: this process {reason}")
-    os._exit(status)
 
 
 def _abort_before_start(reason: str, status: int) -> None:
     """Hydra overlooks a rank that fails before MPI_Init, and the others wait in theirs for good."""
     launch, mpi = _settings.launch(), sys.modules.get("mpi4py.MPI")
-    if not launch or launch.size == 1 or os.getpid() != _pid or (mpi and mpi.Is_initialized()):
+    if not launch or launch.size == 1 or os.getpid() != pid or (mpi and mpi.Is_initialized()):
         return
     with contextlib.suppress(KeyError, ValueError, OSError, AttributeError):
         pmi = socket.fromfd(int(os.environ["PMI_FD"]), socket.AF_UNIX, socket.SOCK_STREAM)
         # A rank's child process inherits the variable, but may have another socket by that number.
         (peer,) = struct.unpack_from("i", pmi.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         if Path(f"/proc/{peer}/comm").read_text().startswith("hydra"):
-            _say(f"mpibridge: ending the job, because rank {launch.rank} of {launch.size} {reason}")
+            say(f"mpibridge: ending the job, because rank {launch.rank} of {launch.size} {reason}")
             time.sleep(GRACE)
             pmi.sendall(b"cmd=abort exitcode=%d\n" % status)  # What MPI_Abort would send.
 
@@ -100,7 +68,7 @@ def _exit(code: object = None) -> NoReturn:
 
 def farewell() -> None:
     """Wait until the others finish too; abort if this rank failed or one of them needs it."""
-    mpi = _job()
+    mpi = job()
     error = getattr(sys, "last_value", None)
     if error is not None and _was_uncaught(error):
         (abort if mpi else _abort_before_start)(f"raised {type(error).__name__}.", 1)
@@ -121,6 +89,8 @@ def farewell() -> None:
                 abort(f"exited with status {_status}.", _status)
             abort("has finished while other ranks wait for it in a collective call.")
         time.sleep(0.001)
+    if any(group.left_out_of_step() for group in groups):
+        abort(f"has finished out of step with another. {OUT_OF_STEP}")
     for group in groups:
         group.free_abandoned()  # Some MPIs complain of a window that is left.
 
@@ -142,13 +112,13 @@ def install() -> None:
     def excepthook(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        launch, mpi = _settings.launch(), _job()
+        launch, mpi = _settings.launch(), job()
         rank = mpi.COMM_WORLD.rank if mpi else launch.rank if launch else None
         if rank is None or previous is not sys.__excepthook__:
             previous(kind, error, trace)
         else:
             lines = "".join(traceback.format_exception(kind, error, trace)).splitlines()
-            _say("\n".join(f"[rank {rank}] {line}" for line in lines))
+            say("\n".join(f"[rank {rank}] {line}" for line in lines))
         if mpi:
             abort(f"raised {kind.__name__}.", 130 if kind is KeyboardInterrupt else 1)
 

@@ -6,17 +6,19 @@ import contextlib
 import itertools
 import os
 import pickle
+import sys
 import time
-import zlib
 from array import array
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _gpus, _settings, _warnings
 from .._warnings import warn
+from ._abort import abort
 from ._awareness import awareness
+from ._digest import NOTICE_TAG, Digest, by_value, fingerprint, whereabouts
 from ._lock import RACE, CallLock
-from ._waiting import wait
+from ._waiting import OnDelay, wait
 from ._wrapped import unwrapped
 
 if TYPE_CHECKING:
@@ -24,6 +26,13 @@ if TYPE_CHECKING:
 
 groups: list[Group] = []
 """Every group whose communicator is not freed yet."""
+
+
+OUT_OF_STEP = (
+    "Every rank must make each assignment, each write through a slice of a split axis, each "
+    "operation on shifted slices, and each call of a plan or a halo, with the same indices. "
+    "MPIBRIDGE_CHECK=1 finds the first line where they differ."
+)
 
 
 class Deserted(RuntimeError):
@@ -70,7 +79,10 @@ class Group:
         self.desertions = 0
         self.abandoned: list[Callable[[], None]] = []
         """Collective calls that free what an error has left behind, the same on every rank."""
-        aware, checks = zip(*self.allgather((self._aware, _warnings.are_errors())), strict=True)
+        self.digest = Digest()
+        mine = self._aware, _warnings.are_errors(), os.urandom(8)
+        aware, checks, names = zip(*self.allgather(mine), strict=True)
+        self.digest.communicator = names[0]
         self._direct = all(aware)
         self.checks = any(checks)
         """Whether ``MPIBRIDGE_CHECK=1``, under which calls compare notes that otherwise do not."""
@@ -135,7 +147,7 @@ class Group:
         if self.size == 1:
             return
         transport = _settings.raw("TRANSPORT")
-        compared = {name: _by_value(note) for name, note in notes.items()}
+        compared = {name: by_value(note) for name, note in notes.items()}
         with self.lock:
             self._compare(comm, call, compared | {"MPIBRIDGE_TRANSPORT": transport}, error)
         self.transport = _settings.choice("TRANSPORT", "MPIBRIDGE_TRANSPORT", transport)
@@ -144,13 +156,33 @@ class Group:
             if complaint := _gpus.crowding(self.allgather(_gpus.seat())):
                 warn(complaint)
 
+    def on_delay(self, peers: set[int]) -> OnDelay:
+        """What to do during a long wait for the messages of `peers`."""
+
+        def compare_digests() -> None:
+            call = self.call.name if self.call else "a move"
+            self.digest.tell(self._comm, peers, call)
+            peers.clear()  # Once is enough.
+            self._end_if_contradicted(call, is_agreeing=False)
+
+        return compare_digests
+
+    def _end_if_contradicted(self, call: str, is_agreeing: bool) -> None:
+        self.digest.listen(self._comm)
+        if notice := self.digest.contradiction(is_agreeing):
+            abort(
+                f"waits {whereabouts(call)}, but rank {notice.rank} of that communicator waits "
+                f"{notice.whereabouts}, and they are out of step. {OUT_OF_STEP}"
+            )
+
     def _compare(
         self, comm: Intracomm, call: str, notes: dict[str, object], error: Exception | None
     ) -> None:
-        digest = zlib.crc32(repr((call, notes)).encode())
-        request, _, ballot = self._vote(comm, error is not None, digest)
-        wait([request])
-        failed, highest, lowest, leaver, deserter, raced = ballot
+        steps = self.digest.steps
+        request, _, ballot = self._vote(comm, error is not None, fingerprint(call, notes))
+        wait([request], lambda: self._end_if_contradicted(call, is_agreeing=True))
+        self.digest.restart()
+        failed, highest, lowest, leaver, deserter, raced, *digests = ballot
         if raced:
             self._refusal = RACE
             raise RuntimeError(RACE) from error
@@ -165,6 +197,12 @@ class Group:
             ) from error
         if failed or highest != -lowest:
             raise self._verdict(call, notes, error)
+        if sum(digests):
+            raise RuntimeError(
+                f"the ranks are out of step before {call}. Since their last reduction, they have "
+                f"made {self.allgather(steps)} calls that need none, and not the same ones. "
+                + OUT_OF_STEP
+            )
 
     def desert(self, patience: float) -> None:
         """Make the others' next agreement fail, and wait so many seconds for them to get there.
@@ -172,6 +210,7 @@ class Group:
         They may be in an MPI call of the user's, so waiting for longer could hang the job.
         """
         request, *_ = vote = self._vote(self.comm, True, 0, deserting=True)
+        self.digest.restart()
         self._unanswered.append(vote)
         deadline = time.monotonic() + patience
         while not request.Test() and time.monotonic() < deadline:
@@ -201,17 +240,18 @@ class Group:
         self,
         comm: Intracomm,
         failed: bool,
-        digest: int,
+        notes: int,
         leaving: bool = False,
         deserting: bool = False,
         raced: bool = False,
     ) -> tuple[Request, array[int], array[int]]:
         """Start the reduction that ends an agreement. Give its request, input and output.
 
-        It takes maxima, so sending both ``digest`` and ``-digest`` shows whether all are equal.
+        It takes maxima, so sending both a number and its negative shows whether all are equal.
         """
-        who = self.rank + 1
-        mine = array("q", [failed, digest, -digest, who * leaving, who * deserting, raced])
+        who, digest = self.rank + 1, self.digest.value % 2**62
+        flags = who * leaving, who * deserting, raced
+        mine = array("q", [failed, notes, -notes, *flags, digest, -digest])
         ballot = array("q", mine)
         return comm.Iallreduce(mine, ballot, self._max), mine, ballot
 
@@ -268,7 +308,13 @@ class Group:
         """After `leave`: whether every rank is known to have left too."""
         assert self._farewell is not None
         request, _, ballot = self._farewell
+        self.digest.listen(self._comm)  # No notice is to be left over.
         return request.Test() and ballot[1] == -1
+
+    def left_out_of_step(self) -> bool:
+        """Once all have left: whether their last calls differed."""
+        assert self._farewell is not None
+        return bool(sum(self._farewell[2][-2:])) and not self._refusal
 
     def is_awaited(self) -> bool:
         """After `leave`: whether some rank has gone on to a call that needs this one."""
@@ -276,7 +322,10 @@ class Group:
         if not all(request.Test() for request, *_ in self._unanswered):
             return True
         request, _, ballot = self._farewell
-        return ballot[1] != -1 if request.Test() else self._comm.Iprobe()
+        if request.Test():
+            return ballot[1] != -1
+        status = sys.modules["mpi4py.MPI"].Status()
+        return self._comm.Iprobe(status=status) and status.tag != NOTICE_TAG
 
 
 def _after_fork() -> None:
@@ -285,15 +334,6 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-
-
-def _by_value(note: object) -> object:
-    """Notes are compared by their ``repr``, which for equal dtypes can differ."""
-    if type(note) is tuple or type(note) is list:
-        return type(note)(map(_by_value, note))
-    if type(note).__module__ == "numpy.dtypes":  # A native byte order may be spelt out or not.
-        return str(note.newbyteorder("=") if note.isnative else note)  # type: ignore[attr-defined]
-    return note
 
 
 def _builtin_kind(error: Exception) -> type[Exception]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import time
 from collections.abc import Callable
 from types import CodeType
 from typing import TYPE_CHECKING, TypeVar
@@ -15,6 +17,11 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
+OnDelay = Callable[[], None]
+
+PATIENCE = 1.0
+"""After so many seconds of waiting, ranks find out whether they are in step."""
+
 blocking_code: set[CodeType] = set()
 
 
@@ -25,23 +32,24 @@ def blocking(function: Function) -> Function:
 
 
 @blocking
-def wait(requests: list[Request]) -> None:
-    """Wait until all `requests` are complete."""
-    if not requests:
-        return
-    if cores_per_rank() >= 1:
-        requests[0].Waitall(requests)
-        return
-    # MPI waits by spinning, which would keep the very rank that it waits for off the core.
-    while not requests[0].Testall(requests):
-        os.sched_yield()
+def _poll(test: Callable[[], object], on_delay: OnDelay | None) -> None:
+    due, is_crowded = time.monotonic() + PATIENCE, cores_per_rank() < 1
+    while not test():
+        if is_crowded:  # Spinning would keep the very rank that we wait for off the core.
+            os.sched_yield()
+        if on_delay and time.monotonic() > due:
+            on_delay()
+            due = time.monotonic() + PATIENCE / 4
 
 
-@blocking
-def wait_any(requests: list[Request]) -> int:
-    """Wait until one of `requests` is complete, and give its index."""
-    if cores_per_rank() >= 1:
-        return requests[0].Waitany(requests)
-    while not (found := requests[0].Testany(requests))[1]:
-        os.sched_yield()
-    return found[0]
+def wait(requests: list[Request], on_delay: OnDelay | None = None) -> None:
+    """Wait until all `requests` are complete. If that takes long, call `on_delay` now and then."""
+    if requests and not requests[0].Testall(requests):
+        _poll(functools.partial(requests[0].Testall, requests), on_delay)
+
+
+def wait_any(requests: list[Request], on_delay: OnDelay | None = None) -> int:
+    """As `wait`, until one of the `requests` is complete. It gives that one's index."""
+    if all(requests):  # MPI sets a request to null when it finds it complete.
+        _poll(functools.partial(requests[0].Testsome, requests), on_delay)
+    return next(index for index, request in enumerate(requests) if not request)

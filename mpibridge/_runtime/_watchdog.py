@@ -13,7 +13,7 @@ import threading
 import time
 from types import FrameType
 
-from ._ending import abort
+from ._abort import abort
 from ._group import groups
 from ._waiting import blocking_code
 
@@ -36,9 +36,11 @@ def _watch(seconds: float) -> None:
 
 def _look(since: dict[int, float], seconds: float) -> dict[int, float]:
     """Since when each waiting thread has been in its call. No frame is kept, nor its arrays."""
-    now, found = time.monotonic(), {}
+    now, found = time.monotonic(), dict[int, float]()
     for thread, frame in sys._current_frames().items():
         if frame.f_code not in blocking_code:
+            # Now and then a waiting thread calls out of its frame, which is no end to its wait.
+            found |= {thread: since[thread]} if thread in since else {}
             continue
         # Clearing this flag marks the frame as seen. Its id would not do: a later call's frame
         # may get the same one.

@@ -61,6 +61,7 @@ class Transfer:
         # that we receive from must get a message from us, if only an empty one. Data that is sent
         # at once will do, but staged data may have to queue.
         targets, sources = ({peer for peer, _ in side} for side in (sends, receives))
+        self._peers = targets | sources
         self._greeted = sources - targets if direct else sources
         self._greeting = targets - sources if direct else targets
         self._stages = any(part.is_staged for part in self._outgoing + self._incoming)
@@ -68,6 +69,7 @@ class Transfer:
         self._staging: staging.Exchange | None = None
 
     def start(self) -> Transfer:
+        self._tag = self._group.digest.tag
         if self._on_gpu:
             self._group.direct  # noqa: B018  It raises if the setting has changed.
             self._ready = _device.mark()
@@ -78,9 +80,10 @@ class Transfer:
     def finish(self) -> None:
         if self._is_deferred:
             self._begin()
+        on_delay = self._group.on_delay(set(self._peers))
         if self._staging:
-            self._staging.finish()
-        _runtime.wait(self._requests)
+            self._staging.finish(on_delay)
+        _runtime.wait(self._requests, on_delay)
         self._requests, self._staging = [], None
 
     def _begin(self) -> None:
@@ -94,17 +97,17 @@ class Transfer:
         # A direct peer's parts are large, and it posts them all at once.
         may_queue = self._is_deferred and not self._is_direct
         buffers = staging.BUFFERS if may_queue else max(map(len, parts))
-        self._staging = staging.Exchange(self._group.comm, *parts, self._ready, buffers)
+        self._staging = staging.Exchange(self._group.comm, self._tag, *parts, self._ready, buffers)
 
     def _greet(self) -> list[Request]:
         comm = self._group.comm
-        requests = [comm.Irecv(_NOTHING, peer, 0) for peer in self._greeting]
-        return requests + [comm.Isend(_NOTHING, peer, 0) for peer in self._greeted]
+        requests = [comm.Irecv(_NOTHING, peer, self._tag) for peer in self._greeting]
+        return requests + [comm.Isend(_NOTHING, peer, self._tag) for peer in self._greeted]
 
     def _post(self) -> list[Request]:
         comm = self._group.comm
-        requests = [comm.Irecv(data, peer, 0) for peer, data, _ in self._incoming]
-        return requests + [comm.Isend(data, peer, 0) for peer, data, _ in self._outgoing]
+        requests = [comm.Irecv(data, peer, self._tag) for peer, data, _ in self._incoming]
+        return requests + [comm.Isend(data, peer, self._tag) for peer, data, _ in self._outgoing]
 
 
 def _messages(buffer: Array, limit: int) -> list[Array]:

@@ -70,13 +70,12 @@ class SharedWorkSpace(abc.ABC):
 
     def greet(self, peers: Sequence[int], words: Sequence[bytes]) -> list[bytearray]:
         """Swap a word with each peer. As these are messages, a rank that has left is noticed."""
-        comm, words = self._group.comm, words or [b""] * len(peers)
+        comm, tag = self._group.comm, self._group.digest.tag
+        words = words or [b""] * len(peers)
         answers = [bytearray(word) for word in words]
-        requests = [
-            comm.Irecv(answer, peer, 0) for peer, answer in zip(peers, answers, strict=True)
-        ]
-        requests += [comm.Isend(word, peer, 0) for peer, word in zip(peers, words, strict=True)]
-        _runtime.wait(requests)
+        requests = [comm.Irecv(*pair, tag) for pair in zip(answers, peers, strict=True)]
+        requests += [comm.Isend(*pair, tag) for pair in zip(words, peers, strict=True)]
+        _runtime.wait(requests, self._group.on_delay(set(peers)))
         return answers
 
 

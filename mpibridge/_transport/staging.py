@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _device, _runtime
@@ -34,6 +34,7 @@ class Exchange:
     def __init__(
         self,
         comm: Intracomm,
+        tag: int,
         outgoing: Sequence[Part],
         incoming: Sequence[Part],
         ready: _device.Event,
@@ -41,18 +42,18 @@ class Exchange:
     ) -> None:
         sends = iter(sorted(outgoing, key=lambda part: (part.peer - comm.rank) % comm.size))
         receives = iter(sorted(incoming, key=lambda part: (comm.rank - part.peer) % comm.size))
-        lanes = [_receiving(comm, receives) for _ in range(buffers)]
-        lanes += [_sending(comm, sends) for _ in range(buffers)]
+        lanes = [_receiving(comm, tag, receives) for _ in range(buffers)]
+        lanes += [_sending(comm, tag, sends) for _ in range(buffers)]
         self._ready = ready
         self._busy: list[tuple[Request, Iterator[Request]]] = []
         with _device.beside_the_stream(after=ready):
             for lane in lanes:
                 self._advance(lane)
 
-    def finish(self) -> None:
+    def finish(self, on_delay: Callable[[], None]) -> None:
         with _device.beside_the_stream(after=self._ready):
             while self._busy:
-                done = _runtime.wait_any([request for request, _ in self._busy])
+                done = _runtime.wait_any([request for request, _ in self._busy], on_delay)
                 self._advance(self._busy.pop(done)[1])
 
     def _advance(self, lane: Iterator[Request]) -> None:
@@ -60,21 +61,21 @@ class Exchange:
             self._busy.append((request, lane))
 
 
-def _sending(comm: Intracomm, parts: Iterator[Part]) -> Iterator[Request]:
+def _sending(comm: Intracomm, tag: int, parts: Iterator[Part]) -> Iterator[Request]:
     """Send the next part whenever the last request is complete. Other lanes share the `parts`."""
     for peer, data, is_staged in parts:
-        yield comm.Isend(_device.download(data) if is_staged else data, peer, 0)
+        yield comm.Isend(_device.download(data) if is_staged else data, peer, tag)
 
 
-def _receiving(comm: Intracomm, parts: Iterator[Part]) -> Iterator[Request]:
+def _receiving(comm: Intracomm, tag: int, parts: Iterator[Part]) -> Iterator[Request]:
     uploaded = None
     for peer, data, is_staged in parts:
         if not is_staged:
-            yield comm.Irecv(data, peer, 0)
+            yield comm.Irecv(data, peer, tag)
             continue
         if uploaded:
             uploaded.synchronize()  # Its buffer is free again.
         host = _device.pinned_bytes(data.nbytes)
-        yield comm.Irecv(host, peer, 0)
+        yield comm.Irecv(host, peer, tag)
         uploaded = _device.upload(host, data)
         del host
