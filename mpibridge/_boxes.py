@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]
@@ -44,6 +44,7 @@ def volume(box: Box) -> int:
     return math.prod(extent(box))
 
 
+@functools.lru_cache(maxsize=4096)
 def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(start, stop) for start, stop in box)
 
@@ -130,28 +131,28 @@ class Partition:
         return self._text
 
     # Both take O(ranks) to work out, and are asked for in every operation.
-    @cached_property
+    @functools.cached_property
     def _hash(self) -> int:
         return hash((self.shape, self.grid, self.axes, self.edges))
 
-    @cached_property
+    @functools.cached_property
     def _text(self) -> str:
         text = f"shape={self.shape}, split axes={self.axes}, grid={self.grid}"
-        if self != Partition.even(self.shape, self.grid, self.axes):
+        if self != self.evened:
             sizes = [tuple(b - a for a, b in itertools.pairwise(edges)) for edges in self.edges]
             text += f", sizes={sizes[0] if len(sizes) == 1 else sizes}"
         return f"Layout({text})"
 
-    @cached_property
+    @functools.cached_property
     def ranks(self) -> int:
         return math.prod(self.grid)
 
-    @cached_property
+    @functools.cached_property
     def split(self) -> frozenset[int]:
         """The axes that are split, even if only into one part."""
         return frozenset(axis for axis in self.axes if axis is not None)
 
-    @cached_property
+    @functools.cached_property
     def largest(self) -> Shape:
         """The shape of the largest block."""
         shape = list(self.shape)
@@ -159,6 +160,16 @@ class Partition:
             if axis is not None:
                 shape[axis] = max(b - a for a, b in itertools.pairwise(edges))
         return tuple(shape)
+
+    @functools.cached_property
+    def evened(self) -> Partition:
+        """The same splits, cut by the split rule."""
+        return Partition.even(self.shape, self.grid, self.axes)
+
+    @functools.cached_property
+    def is_lopsided(self) -> bool:
+        """Whether the largest block is half as large again as it need be."""
+        return 2 * math.prod(self.largest) > 3 * math.prod(self.evened.largest)
 
     def position(self, rank: int) -> Shape:
         """Where `rank` lies in the grid."""
@@ -180,7 +191,7 @@ class Partition:
                 box[axis] = edges[i : i + 2]  # type: ignore[assignment]
         return tuple(box)
 
-    @cached_property
+    @functools.cached_property
     def boxes(self) -> Boxes:
         return tuple(map(self.box, range(self.ranks)))
 
@@ -199,9 +210,13 @@ class Partition:
     def same_boxes(self, other: Partition) -> bool:
         return self == other or (self.shape == other.shape and self.boxes == other.boxes)
 
-    def is_like(self, other: Partition) -> bool:
-        """The same boxes, with the split axes of one among those of the other."""
-        return (self.split <= other.split or other.split <= self.split) and self.same_boxes(other)
+    def is_split_like(self, other: Partition) -> bool:
+        """Whether the ranks lie along the same axes, as on a slab and on an n x 1 pencil."""
+        ours, theirs = (
+            [(axis, parts) for axis, parts in zip(p.axes, p.grid, strict=True) if parts > 1]
+            for p in (self, other)
+        )
+        return ours == theirs and (self.split <= other.split or other.split <= self.split)
 
     def resplit(self, shape: Shape, axes: Sequence[int | None]) -> Partition:
         """The same grid over `shape` and `axes`. A split that changes in any way becomes even."""
@@ -230,9 +245,14 @@ class Partition:
 
     def collapse(self, axes: Collection[int], keepdims: bool) -> Partition:
         """What is left when `axes` are reduced away, or to length 1."""
-        kept = [axis for axis in range(len(self.shape)) if axis not in axes]
-        if keepdims:
-            shape = tuple(1 if axis in axes else n for axis, n in enumerate(self.shape))
-            return self.renumber(shape, {axis: axis for axis in kept})
-        shape = tuple(self.shape[axis] for axis in kept)
-        return self.renumber(shape, {axis: i for i, axis in enumerate(kept)})
+        return _collapsed(self, tuple(axes), keepdims)
+
+
+@functools.lru_cache(maxsize=256)
+def _collapsed(old: Partition, axes: Shape, keepdims: bool) -> Partition:
+    kept = [axis for axis in range(len(old.shape)) if axis not in axes]
+    if keepdims:
+        shape = tuple(1 if axis in axes else n for axis, n in enumerate(old.shape))
+        return old.renumber(shape, {axis: axis for axis in kept})
+    shape = tuple(old.shape[axis] for axis in kept)
+    return old.renumber(shape, {axis: i for i, axis in enumerate(kept)})

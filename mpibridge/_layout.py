@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike
 from . import _boxes, _device, _picture, _runtime
 from ._boxes import Partition, Shape
 from ._device import Array
+from ._memo import Memo
 from ._runtime import Collective
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Layout:
     are. Printing one draws it. None of its attributes and methods is collective.
     """
 
-    __slots__ = ("_box", "_comm", "_group", "_inner", "_migration", "_partition")
+    __slots__ = ("_box", "_comm", "_group", "_inner", "_is_lopsided", "_migration", "_partition")
 
     _order: Shape | None = None
     """The axes from the slowest to the fastest in memory, if Julia has laid the array out."""
@@ -43,19 +45,40 @@ class Layout:
         comm: Intracomm,
         group: _runtime.Group,
         migration: Migration | None = None,
+        is_lopsided: bool = False,
     ) -> None:
         self._partition = partition
         self._comm = comm
         self._group = group
         self._migration = migration
+        self._is_lopsided = is_lopsided
+        """Whether it comes from an index that has left some ranks much more than their share."""
         self._box = partition.box(group.rank)
         self._inner: Layout | None = None
 
     def _with(self, partition: Partition) -> Layout:
         """Another partition on the same communicator."""
-        if partition == self._partition:
+        if partition is self._partition or partition == self._partition:
             return self
-        return Layout(partition, self._comm, self._group, self._migration)
+        return self._anew(partition, self._is_lopsided)
+
+    def _picked(self, partition: Partition) -> Layout:
+        """As `_with`, for what an index has picked."""
+        if partition.is_lopsided and partition != self._partition:
+            return self._anew(partition, True)
+        return self._with(partition)
+
+    def _anew(self, partition: Partition, may_be_lopsided: bool) -> Layout:
+        """In C order. Equal layouts are mostly one object, which operators can tell at once."""
+        is_lopsided = may_be_lopsided and partition.is_lopsided
+        if self._migration:
+            return Layout(partition, self._comm, self._group, self._migration, is_lopsided)
+        return interned(partition, self._comm, self._group, is_lopsided)
+
+    @property
+    def _balanced(self) -> Partition:
+        """The cuts for a larger result, which must not lie on as few ranks as a view may."""
+        return self._partition.evened if self._is_lopsided else self._partition
 
     def _after(self, migration: Migration | None) -> Layout:
         """The same partition, for particles in the order of that migration, or in no such order."""
@@ -68,7 +91,7 @@ class Layout:
         """The same partition, without the memory order that Julia may have given it."""
         if self._order is None:
             return self
-        return Layout(self._partition, self._comm, self._group, self._migration)
+        return self._anew(self._partition, self._is_lopsided)
 
     def _arrange(self, block: Array, in_c_order: Callable[[Array], Array]) -> Array:
         """Make a new block in this layout's memory order, by a function that gives C order."""
@@ -89,9 +112,15 @@ class Layout:
 
     def _is_like(self, other: Layout) -> bool:
         """Whether an array on one can serve on the other, as a slab can on an n x 1 pencil."""
+        return self._is(other) or (self._is_like_but_for_cuts(other) and self == other)
+
+    def _is_like_but_for_cuts(self, other: Layout) -> bool:
         ours, theirs = self._partition, other._partition
-        holds_copies = None in ours.axes + theirs.axes
-        return self._group is other._group and not holds_copies and ours.is_like(theirs)
+        if self._group is not other._group or ours.shape != theirs.shape:
+            return False
+        if (ours.grid, ours.axes) == (theirs.grid, theirs.axes):
+            return True
+        return None not in ours.axes + theirs.axes and ours.is_split_like(theirs)
 
     @property
     def shape(self) -> Shape:
@@ -153,6 +182,31 @@ class Layout:
             inner, layout = layout, self._with(_restacked(layout._partition, 0, (length,)))
             layout._inner = None if inner._order else inner
         return layout
+
+    def staggered(self, *axes: int) -> Layout:
+        """The layout of the faces between the cells of this one. Not collective.
+
+        Parameters
+        ----------
+        *axes : int
+            Each of these gets one more point. Every block starts where it does in this layout.
+
+        Returns
+        -------
+        Layout
+
+        Examples
+        --------
+        >>> mb.slab((30, 8)).staggered(0).shape
+        (31, 8)
+        """
+        longer, old = normalize_axis_tuple(integers(axes, "axes"), len(self.shape)), self._partition
+        shape = tuple(n + (axis in longer) for axis, n in enumerate(self.shape))
+        edges = tuple(
+            (*cuts[:-1], cuts[-1] + 1) if axis in longer else cuts
+            for axis, cuts in zip(old.axes, old.edges, strict=True)
+        )
+        return self._with(Partition(shape, old.grid, old.axes, edges))
 
     @property
     def _of_component(self) -> Layout:
@@ -232,6 +286,17 @@ class Layout:
         )
 
 
+_interned = Memo[tuple[object, ...], Layout](1024)
+
+
+def interned(
+    partition: Partition, comm: Intracomm, group: _runtime.Group, is_lopsided: bool = False
+) -> Layout:
+    key = partition, id(comm), group, is_lopsided
+    known = _interned.get(key)
+    return known or _interned.keep(key, Layout(partition, comm, group, None, is_lopsided))
+
+
 @functools.lru_cache(maxsize=256)
 def _restacked(partition: Partition, removed: int, added: Shape) -> Partition:
     """The same cuts, with other unsplit axes in front."""
@@ -282,6 +347,16 @@ def _check_shape(shape: int | Sequence[int]) -> Shape:
     return lengths
 
 
+def _edges_of(sizes: Sequence[int], parts: int, length: int) -> Shape:
+    sizes = integers(sizes, "sizes")
+    if len(sizes) != parts or min(sizes) < 0 or sum(sizes) != length:
+        raise ValueError(
+            f"sizes is {sizes}, but must be {parts} lengths, one for each rank along that axis, "
+            f"that are not negative and add up to {length}."
+        )
+    return 0, *itertools.accumulate(sizes)
+
+
 def slab(
     shape: int | Sequence[int],
     axis: int = 0,
@@ -320,15 +395,10 @@ def slab(
         if sizes is None:
             partition = Partition.even(shape, (group.size,), (axis,))
         else:
-            sizes = integers(sizes, "sizes")
-            if len(sizes) != group.size or min(sizes) < 0 or sum(sizes) != shape[axis]:
-                raise ValueError(
-                    f"sizes is {sizes}, but must be {group.size} lengths, one for each rank, "
-                    f"that are not negative and add up to {shape[axis]}."
-                )
-            partition = Partition.slabs(shape, axis, sizes)
+            edges = _edges_of(sizes, group.size, shape[axis])
+            partition = Partition(shape, (group.size,), (axis,), (edges,))
         call.agree(shape=shape, axis=axis, sizes=partition)
-    return Layout(partition, comm, group)
+    return interned(partition, comm, group)
 
 
 def pencil(
@@ -336,6 +406,7 @@ def pencil(
     axes: Sequence[int] = (0, 1),
     *,
     grid: Sequence[int] | None = None,
+    sizes: Sequence[Sequence[int]] | None = None,
     comm: Intracomm | None = None,
 ) -> Layout:
     """Split several axes over a grid of ranks. Collective.
@@ -349,6 +420,8 @@ def pencil(
     grid : sequence of int, optional
         The number of parts along each of `axes`; ranks are numbered over it in C order.
         By default it is as near to square as can be, with the larger numbers first.
+    sizes : sequence of sequence of int, optional
+        For each of `axes`, the lengths of its blocks. Their numbers then give the grid.
     comm : mpi4py.MPI.Intracomm, optional
         The world by default.
 
@@ -368,13 +441,23 @@ def pencil(
         axes = normalize_axis_tuple(integers(axes, "axes"), len(shape), "axes")
         if not axes:
             raise ValueError("axes is empty. Name at least one axis to split.")
+        if sizes is not None:
+            if not np.iterable(sizes) or len(sizes) != len(axes):
+                raise ValueError(
+                    f"sizes is {sizes}, but must hold lengths for each of axes {axes}."
+                )
+            sizes = [integers(lengths, "sizes") for lengths in sizes]
         if grid is None:
-            grid = _boxes.balanced_grid(group.size, len(axes))
+            grid = [*map(len, sizes)] if sizes else _boxes.balanced_grid(group.size, len(axes))
         grid = integers(grid, "grid")
         if len(grid) != len(axes) or min(grid) < 1 or math.prod(grid) != group.size:
             raise ValueError(
                 f"grid is {grid}, but must be {len(axes)} positive numbers, one for each of "
                 f"axes {axes}, whose product is the number of ranks, {group.size}."
             )
-        call.agree(shape=shape, axes=axes, grid=grid)
-    return Layout(Partition.even(shape, grid, axes), comm, group)
+        partition = Partition.even(shape, grid, axes)
+        if sizes is not None:
+            edges = map(_edges_of, sizes, grid, (shape[axis] for axis in axes))
+            partition = Partition(shape, grid, axes, tuple(edges))
+        call.agree(shape=shape, axes=axes, grid=grid, sizes=partition)
+    return interned(partition, comm, group)

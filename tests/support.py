@@ -61,20 +61,26 @@ def spread(a, layout=None):
 
 
 def draw_layout(rng, shape):
-    """A slab, a slab with its own sizes, or a pencil over any axes and any grid."""
+    """A slab or a pencil over any axes and any grid, with even or with its own sizes."""
     ranks, kind = world().size, rng.integers(4)
     axes = [int(axis) for axis in rng.permutation(len(shape))]
     if kind == 0:
         return mb.slab(shape, axes[0])
     if kind == 1 or len(shape) == 1:
-        cuts = np.sort(rng.integers(0, shape[axes[0]] + 1, ranks - 1))
-        return mb.slab(shape, axes[0], sizes=np.diff([0, *cuts, shape[axes[0]]]))
+        return mb.slab(shape, axes[0], sizes=draw_sizes(rng, shape[axes[0]], ranks))
     grid = [1] * rng.integers(2, min(len(shape), 3) + 1)
     for prime in (2, 3, 5):
         while ranks % prime == 0:
             grid[rng.integers(len(grid))] *= prime
             ranks //= prime
-    return mb.pencil(shape, axes[: len(grid)], grid=grid)
+    if kind == 2:
+        return mb.pencil(shape, axes[: len(grid)], grid=grid)
+    sizes = [draw_sizes(rng, shape[axis], parts) for axis, parts in zip(axes, grid, strict=False)]
+    return mb.pencil(shape, axes[: len(grid)], sizes=sizes)
+
+
+def draw_sizes(rng, length, parts):
+    return np.diff([0, *np.sort(rng.integers(0, length + 1, parts - 1)), length])
 
 
 def draw_shape(rng, least_ndim=1):

@@ -70,3 +70,28 @@ def test_arguments_that_differ_between_ranks():
         mb.pencil((4, "4" if rank == 1 else 4))
     with refused(RuntimeError, "rank 0 called mpibridge.slab while rank 1 called mpibridge.pencil"):
         (mb.pencil if rank else mb.slab)((4, 4))
+
+
+@pytest.mark.ranks(1, 4, 6)
+def test_the_blocks_of_a_staggered_layout_start_where_the_cells_do():
+    cells = mb.pencil((30, 7, 2))
+    faces = cells.staggered(0, -1)
+    assert faces.shape == (31, 7, 3)
+    for rank in range(cells.comm.size):
+        ours, theirs = cells.slices_of(rank), faces.slices_of(rank)
+        assert [s.start for s in ours] == [s.start for s in theirs]
+        assert theirs[0].stop == ours[0].stop + (ours[0].stop == 30)
+    assert mb.zeros(faces)[:-1, :, :-1].layout == cells
+
+
+@pytest.mark.ranks(4)
+def test_a_pencil_takes_the_sizes_of_its_blocks():
+    layout = mb.pencil((5, 3, 4), (2, 0), sizes=[(1, 3), (5, 0)])
+    assert [layout.slices_of(rank)[::2] for rank in (0, 3)] == [np.s_[0:5, 0:1], np.s_[5:5, 1:4]]
+    for options in (
+        {"sizes": [(1, 4)]},
+        {"sizes": [(1, 3), (1, 2)]},
+        {"sizes": [(1, 4), (1, 2)], "grid": (4, 1)},
+    ):
+        with refused(ValueError, "sizes is"):
+            mb.pencil((5, 3), **options)

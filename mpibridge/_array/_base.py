@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
@@ -14,10 +14,13 @@ from numpy.typing import DTypeLike
 from .. import _device
 from .._boxes import Partition, Shape
 from .._device import Array
+from .._geometry import places
+from .._geometry.places import Place
 from .._layout import Layout
 from .._runtime import Collective
-from . import _copies
 from ._halo import Halo
+from ._links import STALE, Link, Source
+from ._selection import Selection
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -35,14 +38,30 @@ def on_its_gpu(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
+class _MissingBlock:
+    """What stands for the block of an array that has lost its own by going stale."""
+
+    def __get__(self, array: object, owner: object = None) -> _MissingBlock:
+        if array is None:
+            return self
+        raise RuntimeError(STALE)
+
+
 class Base:
     _result_class: ClassVar[type[Base]]
     """The class of results. Never a user's subclass, whose ``__init__`` we could not call."""
 
-    _local: Array
+    _local: Array = _MissingBlock()
     _layout: Layout
     _halo: Halo | None = None
     _padded: Array
+    _root: Self | None = None
+    _place: Place | None = None
+    """Of a view: the array that owns the memory, and the view's elements within that."""
+    _link: Link | None = None
+    """Of a copy that stands in for a view."""
+    _links: dict[Place, dict[int, Source]] | None = None
+    """Of the owner of the memory: the links of such copies, by their place and their id."""
 
     @classmethod
     def _wrap(cls, block: Array, layout: Layout) -> Self:
@@ -59,6 +78,32 @@ class Base:
         array._halo, array._padded = halo, padded
         return array
 
+    def _view(self, block: Array, layout: Layout, place: Place | None) -> Self:
+        """Wrap a view of the block, whose elements lie at `place` within this array."""
+        view: Self = object.__new__(self._result_class)  # type: ignore[assignment]
+        view._local, view._layout = block, layout
+        root = view._root = self if self._root is None else self._root
+        if place is None or self._place is None:
+            view._place = place or self._place
+        else:
+            view._place = places.nested(self._place, place)
+        if root._link is not None:
+            root._link.adopt(view)
+        return view
+
+    def _selected(self, selection: Selection) -> Self:
+        """The view of a selection that is one."""
+        view = self._view(self._local[selection.index], selection.layout, selection.place)
+        if self._halo is not None and self._halo.was_requested:
+            view._halo, view._padded = self._halo.of_view(self._padded, selection)
+        return view
+
+    def _reshaped_view(self, block: Array, layout: Layout) -> Self:
+        """As `_view`, for all or some of the elements, in an order that no index describes."""
+        view = self._view(block, layout, None)
+        view._place = (self._place or places.whole(self.shape)).reshaped(layout.shape)
+        return view
+
     def _result(self, block: Array, partition: Partition) -> Any:
         """A distributed array if an axis is still split, else a plain array or a NumPy scalar."""
         if partition.split:
@@ -74,8 +119,6 @@ class Base:
     @property
     def local(self) -> Array:
         """This rank's block. Write to it with ``u.local[...] = values``."""
-        if _copies.watched:
-            _copies.expose(self._local)
         return self._local
 
     @local.setter
@@ -137,31 +180,18 @@ class Base:
         return self.shape[0]
 
     def __repr__(self) -> str:
+        if not vars(self).keys() & {"_local", "_block"}:
+            return f"DistArray({self._layout!r}, stale)"
         return f"DistArray({self._layout!r}, dtype={self.dtype}, device={self.device!r})"
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        _refuse("converted to a NumPy array", _UNASKED)
+        refuse("converted to a NumPy array", _UNASKED)
 
     def __bool__(self) -> NoReturn:
-        _refuse("used as a truth value (but see .any() and .all())")
-
-    def __iter__(self) -> Iterator[Any]:
-        """Views along an unsplit axis 0, as in ``x, y, z = field``. Not collective."""
-        if 0 in self._layout._partition.split:
-            _refuse("iterated over along a split axis")
-        return map(self._component, range(len(self)))
-
-    def __reversed__(self) -> Iterator[Any]:
-        return iter(list(self)[::-1])
-
-    def _component(self, index: int) -> Any:
-        """``self[index]``, where axis 0 is not split."""
-        block, layout = self._local[index, ...], self._layout._of_component
-        partition = layout._partition
-        return self._wrap(block, layout) if partition.split else self._result(block, partition)
+        refuse("used as a truth value (but see .any() and .all())")
 
     def __reduce__(self) -> NoReturn:
-        _refuse("pickled")
+        refuse("pickled")
 
 
 _UNASKED = (
@@ -173,7 +203,7 @@ _UNASKED = (
 )
 
 
-def _refuse(what: str, advice: str = "") -> NoReturn:
+def refuse(what: str, advice: str = "") -> NoReturn:
     raise TypeError(
         f"a DistArray cannot be {what}, because no rank holds all of it. "
         "Use .local for this rank's block, or .gather(root=None) for the whole array." + advice
@@ -201,8 +231,11 @@ def check_together(arrays: Sequence[Base]) -> None:
 def check_fits(
     u: Base, name: str, layout: Layout | None, dtype: np.dtype[Any] | None, device: str | None
 ) -> None:
-    """Make sure that the argument `name` has whichever properties are given."""
-    if layout is not None and not u._layout._is(layout) and not u._layout._is_like(layout):
+    """Make sure that the argument `name` has whichever properties are given.
+
+    Its blocks may be cut elsewhere than those of the `layout`, as a view's are.
+    """
+    if not (layout is None or u._layout is layout or u._layout._is_like_but_for_cuts(layout)):
         if u._layout._group is not layout._group:
             raise ValueError(f"{name} lies on another communicator than the one expected.")
         remedy = " Use .redistribute to move it there." if u.shape == layout.shape else ""

@@ -18,7 +18,6 @@ from .. import _boxes, _device, _runtime, _transport
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._geometry import moves
-from .._transport import Mover, Task
 from ._base import Base
 
 SMALL_BYTES = 2**16
@@ -28,6 +27,14 @@ SMALL_BYTES = 2**16
 def _dims(u: Base, axes: Shape) -> list[int]:
     """The dimensions of the process grid that split any of `axes`."""
     return [dim for dim, axis in enumerate(u._layout._partition.axes) if axis in axes]
+
+
+def _is_shared(u: Base, axes: Shape) -> bool:
+    """Whether several ranks share any of `axes`."""
+    partition = u._layout._partition
+    return any(
+        a in axes and parts > 1 for a, parts in zip(partition.axes, partition.grid, strict=True)
+    )
 
 
 def across(u: Base, axes: Shape, partial: Array, function: Callable[[Array], Array]) -> Array:
@@ -60,7 +67,7 @@ def _moved_within(
     place = line.index(group.rank)
     move = moves.from_blocks(old, new, place)
     result = _device.xp_of(block).empty(_boxes.extent(new.box(place)), block.dtype)
-    Mover(group, [Task(move if len(line) == group.size else move.among(line), block, result)]).run()
+    _transport.run(group, move if len(line) == group.size else move.among(line), block, result)
     return result
 
 
@@ -105,7 +112,7 @@ def reduce(
     if fetch and len(axes) == u.ndim:
         partial = _device.put(partial, "cpu")
     xp = _device.xp_of(partial)
-    if not _dims(u, axes):
+    if not _is_shared(u, axes):
         return xp.ascontiguousarray(partial)
     function, rows = getattr(xp, name), slice(None) if has_identity else _holders(u, axes)
     return across(
@@ -142,7 +149,7 @@ def locate(u: Base, name: str, axis: int | None) -> Array:
         index = _device.first_extreme(name, block, axis)
         value = xp.take_along_axis(block, index, axis)
         index = index + box[axis][0]
-    if not _dims(u, axes):
+    if not _is_shared(u, axes):
         return xp.ascontiguousarray(index)
     rows = _holders(u, axes)
     best = across(u, axes, value, lambda s: getattr(xp, name)(s[rows], axis=0, keepdims=True))
@@ -185,7 +192,7 @@ def flatten(u: Base) -> Base:
     """`u` as one axis, in C order. Collective.
 
     The result is split between whole rows of axis 0, or not at all if `u` is not split.
-    `_masks.assign` relies on that to move values back, and it is the layout of ``u.cumsum()``.
+    `_masks` relies on that to move values back, and it is the layout of ``u.cumsum()``.
     `_numpy.reshaping.flat` differs: it may cut inside rows, and never leaves copies on ranks.
     """
     partition, group, block = u._layout._partition, u._layout._group, u._local

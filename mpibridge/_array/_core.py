@@ -12,12 +12,14 @@ from numpy.typing import DTypeLike, NDArray
 from .. import _boxes, _device, _transport
 from .._boxes import Partition
 from .._device import Array
+from .._geometry import places
 from .._layout import Layout, check_layout, check_rank
 from .._runtime import Collective
-from . import _copies
-from ._base import check_dtype, check_fits, on_its_gpu
+from ._base import Base, check_dtype, check_fits, on_its_gpu
 from ._dispatch import FUNCTIONS, dispatch
+from ._elementwise import as_temporary
 from ._halo_exchange import Halos
+from ._links import after_write
 from ._methods import Methods, refuse_the_rest
 from ._operators import Operators
 from ._outputs import check_out
@@ -29,7 +31,8 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
     """An array split over ranks. Making one is collective.
 
     Everything about it means the whole array; only `local` is this rank's block. Attributes,
-    operators and ufuncs never communicate, except for ``@``, which is collective.
+    slices with positive steps, and operators and ufuncs on operands that lie alike never
+    communicate. An operation on shifted slices is collective, and so is ``@``.
 
     Parameters
     ----------
@@ -102,7 +105,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
     @property
     def real(self) -> DistArray:
         """The real part, as a view."""
-        return self._wrap(self._local.real, self._layout)
+        return self._view(self._local.real, self._layout, None)
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -112,7 +115,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
     @on_its_gpu
     def imag(self) -> DistArray:
         """The imaginary part, as a view."""
-        return self._wrap(self._local.imag, self._layout)
+        return self._view(self._local.imag, self._layout, None)
 
     @imag.setter
     def imag(self, value: Any) -> None:
@@ -133,19 +136,23 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
     def transpose(self, *axes: Any) -> DistArray:
         """As `numpy.ndarray.transpose`. No data moves: the block is a view. Not collective."""
         given = axes[0] if len(axes) == 1 else axes or None
-        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(given, self.ndim)
+        order = normalize_axis_tuple(range(self.ndim)[::-1] if given is None else given, self.ndim)
         if len(order) != self.ndim:
             raise ValueError("axes don't match array")
         shape = tuple(self.shape[axis] for axis in order)
         partition = self._layout._partition.renumber(
             shape, {old: new for new, old in enumerate(order)}
         )
-        block, layout = self._block, self._layout
-        if list(order) != sorted(order):  # A sparse block has no transpose that takes an order.
-            block = block.T if self.ndim == 2 else block.transpose(order)
+        layout = self._layout
+        if list(order) != sorted(order):
             # `_with` could keep a memory order from Julia, which the transposed block lacks.
-            layout = Layout(partition, layout._comm, layout._group, layout._migration)
-        return self._wrap(block, layout)
+            layout = layout._anew(partition, layout._is_lopsided)
+        if isinstance(self, SparseMatrix):  # Its block has no transpose that takes an order.
+            return self._wrap(self._block if order[0] == 0 else self._block.T, layout)
+        view = self._view(self._local.transpose(order), layout, places.whole(self.shape, order))
+        if self._halo is not None:
+            view._halo, view._padded = self._halo.transposed(order), self._padded.transpose(order)
+        return view
 
     @property
     def T(self) -> DistArray:
@@ -181,9 +188,10 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
                 check_out(out, layout, self.dtype, self.device)
                 if self.xp.may_share_memory(source, out._local):
                     source = _device.copy(source)
-            call.agree()
-            partitions = self._layout._partition, layout._partition
+            call.agree(out=out._layout)
+            partitions = self._layout._partition, out._layout._partition
             _transport.move_into(out._local, source, *partitions, group)
+            after_write(out)
             return out
 
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
@@ -213,7 +221,6 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
             _transport.move_into(whole, block, source, target, group)
             return whole if root in (None, group.rank) else None
 
-    @on_its_gpu
     def __array_function__(
         self,
         function: Callable[..., Any],
@@ -223,10 +230,12 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
     ) -> Any:
         if any(hasattr(kind, "_is_traced") for kind in types):
             return NotImplemented  # A fused function has captured this array.
-        return dispatch(f"{function.__module__}.{function.__name__}", function, args, kwargs)
+        name = f"{function.__module__}.{function.__name__}"
+        with _device.current(self._local):
+            return as_temporary(dispatch(name, function, args, kwargs))
 
 
-DistArray._result_class = DistArray
+Base._result_class = DistArray
 refuse_the_rest(DistArray)
 
 
@@ -310,7 +319,6 @@ def check_array(
             "Wrap a block with mpibridge.DistArray, or share out an array with mpibridge.scatter. "
             "An index that leaves no split axis gives a plain copy."
         )
-    block = u._local  # A sparse one refuses this.
-    _copies.note_read(block)
+    u._local  # noqa: B018  A sparse or a stale one refuses this.
     check_fits(u, name, layout, dtype, device)
     return u

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import _device, _runtime, _transport
 from .._boxes import Partition
 from .._device import Array
-from .._layout import Layout, check_layout, check_rank
+from .._layout import Layout, check_layout, check_rank, interned
 from .._runtime import Collective
 from ._base import check_dtype
 from ._core import DistArray, check_block, on_one_rank, wrap
@@ -161,7 +161,7 @@ def from_local(block: Array, axis: int = 0, *, comm: Intracomm | None = None) ->
         call.agree()
         sizes = group.allgather(block.shape[axis])
         partition = Partition.slabs((*before, sum(sizes), *after), axis, sizes)
-        return wrap(block, Layout(partition, comm, group))
+        return wrap(block, interned(partition, comm, group))
 
 
 def scatter(

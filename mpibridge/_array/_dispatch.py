@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import _device
-from .._runtime import Collective
-from . import _copies
+from .._runtime import Collective, fingerprint
 from ._base import Base, check_together
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,6 +30,8 @@ class Entry(NamedTuple):
     communicates: Communicates
     is_compared: bool
     """Whether `dispatch` compares the ranks' arguments before the call."""
+    is_hot: bool
+    """Whether it compares them by the digest, without a reduction."""
 
 
 FUNCTIONS: dict[Callable[..., Any], Entry] = {}
@@ -58,16 +59,24 @@ class Topic:
         """
         return self._entering(originals, Communicates.ALWAYS, True)
 
+    def shifting(self, *originals: Callable[..., Any]) -> Callable[[Function], Function]:
+        """For a collective function of stencils, which sends only what shifted slices would."""
+        return self._entering(originals, Communicates.ALWAYS, True, is_hot=True)
+
     def collective_method(self, *originals: Callable[..., Any]) -> Callable[[Function], Function]:
         """For a function that only calls a collective method, and so is the same call as that."""
         return self._entering(originals, Communicates.ALWAYS, False)
 
     def _entering(
-        self, originals: Sequence[Callable[..., Any]], communicates: Communicates, compared: bool
+        self,
+        originals: Sequence[Callable[..., Any]],
+        communicates: Communicates,
+        compared: bool,
+        is_hot: bool = False,
     ) -> Callable[[Function], Function]:
         def enter(function: Function) -> Function:
             for original in originals:
-                FUNCTIONS[original] = Entry(function, self._title, communicates, compared)
+                FUNCTIONS[original] = Entry(function, self._title, communicates, compared, is_hot)
             return function
 
         return enter
@@ -90,16 +99,17 @@ def dispatch(
         _check_fit(name, entry, args, options)
         return entry.function(*args, **options)
     arrays = list(distributed([*args, *options.values()]))
-    with Collective(name, arrays[0]._layout._group, arrays[0]._local) as call:
+    group = arrays[0]._layout._group
+    with Collective(name, group, arrays[0]._local, hot=entry.is_hot) as call:
         _check_fit(name, entry, args, options)
         check_together(arrays)
-        given = _signature(entry.function).bind(*args, **options)
-        if call.compares:
+        if call.compares or (entry.is_hot and group.size > 1):
+            given = _signature(entry.function).bind(*args, **options)
             given.apply_defaults()
-            call.agree(**{key: described(x, key != "out") for key, x in given.arguments.items()})
-        for array in arrays:
-            if array is not given.arguments.get("out"):
-                _copies.note_read(array._local)
+            notes = {key: described(x, key != "out") for key, x in given.arguments.items()}
+            call.agree(**notes)
+            if entry.is_hot:
+                group.digest.add(fingerprint(name, *notes.values()))
         return entry.function(*args, **options)
 
 
@@ -138,7 +148,7 @@ _signature = functools.cache(inspect.signature)
 def _check_fit(name: str, entry: Entry, args: Sequence[Any], options: Mapping[str, Any]) -> None:
     if problem := misfit(entry.function, len(args), tuple(options)):
         raise unsupported(f"{name} with {problem}")
-    _device.bare([*args, *options.values()])
+    _device.bare([x for x in (*args, *options.values()) if not isinstance(x, Base)])
 
 
 @functools.cache

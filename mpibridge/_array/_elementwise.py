@@ -1,9 +1,9 @@
-"""Operators and ufuncs: broadcasting over the whole shape, with no communication."""
+"""Ufuncs and other elementwise functions, which broadcast over the whole shape."""
 
 from __future__ import annotations
 
-import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,16 +11,17 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .. import _device
-from .._boxes import Partition, Shape
 from .._device import Array
-from .._layout import Layout, check_same_particles
 from .._runtime import Collective
-from . import _copies
-from ._base import Base, check_together, on_its_gpu
+from . import _held, _temporaries
+from ._aligning import KNOWN, Operands, check_target, recut
+from ._base import Base, on_its_gpu
 from ._dispatch import FUNCTIONS, dispatch, unsupported
+from ._links import after_write
 
-_SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
-_KNOWN = (Base, *_SCALARS)
+NUMBERS = frozenset({bool, int, float, complex, *np.sctypeDict.values()}) - {np.void, np.object_}
+"""The types of the scalars that go straight to NumPy."""
+
 _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: np.sum,
     np.multiply: np.prod,
@@ -29,113 +30,6 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.logical_and: np.all,
     np.logical_or: np.any,
 }
-
-
-@functools.lru_cache(maxsize=256)
-def broadcast(partitions: tuple[Partition, ...], plain: tuple[Shape, ...]) -> Partition:
-    """The one partition under which each rank already holds what it needs of every operand."""
-    shape = np.broadcast_shapes(*(p.shape for p in partitions), *plain)
-    result = None
-    for operand in partitions:
-        if not operand.split:
-            continue
-        shift = len(shape) - len(operand.shape)
-        for axis in operand.split:
-            if operand.shape[axis] != shape[axis + shift]:
-                raise ValueError(
-                    f"axis {axis} of {operand} is split, so it cannot be broadcast to length "
-                    f"{shape[axis + shift]}. Use its .gather(root=None), or .redistribute all "
-                    "operands to split another axis."
-                )
-        aligned = operand.renumber(shape, {axis: axis + shift for axis in operand.split})
-        merged = aligned if result is None else _merge(result, aligned)
-        if merged is None and result is not None and result.is_like(aligned):
-            merged = result
-        if merged is None:
-            raise ValueError(
-                f"the operands are split in different ways: {result} and {operand}. "
-                "Use .redistribute to bring them onto one layout."
-            )
-        result = merged
-    return result or partitions[0].renumber(shape, {})
-
-
-def _merge(a: Partition, b: Partition) -> Partition | None:
-    """The partition with the splits of both, or None if they conflict."""
-    if a.grid != b.grid:
-        return None
-    cuts = []
-    pairs = zip(zip(a.axes, a.edges, strict=True), zip(b.axes, b.edges, strict=True), strict=True)
-    for ours, theirs in pairs:
-        if ours[0] is not None and theirs[0] is not None and ours != theirs:
-            return None
-        cuts.append(theirs if ours[0] is None else ours)
-    axes, edges = zip(*cuts, strict=True)
-    merged = Partition(a.shape, a.grid, axes, edges)
-    return merged if len(merged.split) == len(axes) - axes.count(None) else None
-
-
-def common_layout(dist_arrays: Sequence[Base], plain: tuple[Shape, ...]) -> Layout:
-    """The layout of an elementwise result of distributed arrays, and plain ones of these shapes."""
-    check_together(dist_arrays)
-    layout = dist_arrays[0]._layout
-    if marked := [x._layout for x in dist_arrays if x._layout._migration]:
-        check_same_particles(x._layout for x in dist_arrays)
-        layout = layout._after(marked[0]._migration)
-    if plain or not all(other._layout._is(layout) for other in dist_arrays):
-        layout = layout._with(broadcast(tuple(x._layout._partition for x in dist_arrays), plain))
-    # Prefer a layout that came from Julia, since its plans take arrays only on that one.
-    for other in dist_arrays:
-        if other._layout._order and not layout._order and other._layout._is_like(layout):
-            layout = other._layout
-    return layout
-
-
-def align(operands: Sequence[Any]) -> tuple[Layout, list[Any]]:
-    """The layout of an elementwise result, and this rank's part of each operand."""
-    dist_arrays = [operand for operand in operands if isinstance(operand, Base)]
-    operands = [x if isinstance(x, _KNOWN) else _plain(x) for x in operands]
-    layout = common_layout(
-        dist_arrays, tuple(x.shape for x in operands if not isinstance(x, _KNOWN))
-    )
-    device = dist_arrays[0].device
-    return layout, [part_on(operand, layout, device) for operand in operands]
-
-
-def _plain(operand: Any) -> Array:
-    _device.refuse_mask(operand)
-    return _device.admit(operand)
-
-
-def part_on(operand: Any, layout: Layout, device: str) -> Any:
-    """What this rank needs of an operand, for a result on `layout`."""
-    if isinstance(operand, _SCALARS):
-        return operand  # As it is, so that NumPy's rules for Python scalars apply.
-    block, split = operand, frozenset[int]()
-    if isinstance(operand, Base):
-        block, split = operand._local, operand._layout._partition.split
-        if operand._layout._is(layout):
-            return block
-    shift = len(layout.shape) - block.ndim
-    index = tuple(
-        slice(None) if axis in split or n == 1 else slice(*layout._box[axis + shift])
-        for axis, n in enumerate(block.shape)
-    )
-    return _device.put(block[(*index, ...)], device)
-
-
-def check_target(target: Base, layout: Layout) -> None:
-    """Make sure that a result on `layout` can be written into `target`."""
-    if target.shape != layout.shape:
-        raise ValueError(
-            f"a result of shape {layout.shape} does not fit into an array of shape {target.shape}."
-        )
-    ours = target._layout
-    if ours._partition.split != layout._partition.split and not ours._is_like(layout):
-        raise ValueError(
-            f"a result on {layout!r} cannot be written into an array on {target._layout!r}. "
-            "Use .redistribute to bring them onto one layout."
-        )
 
 
 def summary(operand: Array) -> object:
@@ -152,27 +46,60 @@ def compare_operands(first: Base, name: str, operands: Sequence[object]) -> None
         call.notes.update({f"operand {i + 1}": summary(x) for i, x in enumerate(operands)})
 
 
-def note_reads(operands: Sequence[object]) -> None:
-    for operand in operands:
-        if isinstance(operand, Base):
-            _copies.note_read(operand._local)
-
-
-def apply(function: Callable[..., Array], *operands: Any) -> Any:
+def apply(function: Callable[..., Array], *given: Any) -> Any:
     """Call an elementwise function of blocks on operands of which at least one is distributed."""
-    first = next(operand for operand in operands if isinstance(operand, Base))
+    first = next(operand for operand in given if isinstance(operand, Base))
     if first._layout._group.checks:
-        compare_operands(first, "an elementwise function", operands)
-    layout, parts = align(operands)
-    note_reads(operands)
-    return first._wrap(layout._arrange(function(*parts), first.xp.ascontiguousarray), layout)
+        compare_operands(first, "an elementwise function", given)
+    operands, xp = Operands(given), first.xp
+    layout = operands.layout
+    if not operands.need_messages:
+        return first._wrap(
+            layout._arrange(function(*operands.parts()), xp.ascontiguousarray), layout
+        )
+    block = layout._allocate(xp.empty, layout.local_shape, function(*operands.empties()).dtype)
+    operands.in_cells(lambda cell, parts: _device.assign(block[cell], function(*parts)))
+    return first._wrap(block, layout)
 
 
 class Elementwise(Base, NDArrayOperatorsMixin):
-    @on_its_gpu
+    _only_use: _temporaries.Use | None = None
+    """If this is a temporary, the one operator that will take it. See `_temporaries`."""
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        is_elementwise = method == "__call__" and type(ufunc) is np.ufunc and not ufunc.signature
+        if is_elementwise and ufunc.nout == 1 and (blocks := self._alike(inputs)):
+            if not options:
+                return as_temporary(self._wrap(ufunc(*blocks, order="C"), self._layout))
+            if len(options) == 1 and (outs := self._alike(options.get("out", ()))):
+                _held.refuse_write(outs[0])
+                ufunc(*blocks, out=outs[0])
+                after_write(out := options["out"][0])
+                return out
+        return as_temporary(self._any_ufunc(ufunc, method, inputs, options))
+
+    def _alike(self, operands: Sequence[Any]) -> list[Any] | None:
+        """The short path: the blocks of operands that lie alike on the CPU, and the numbers."""
+        layout, blocks = self._layout, []
+        if layout._order or layout._group.checks:
+            return None
+        for operand in operands:
+            if type(operand) in NUMBERS:
+                blocks.append(operand)
+            elif not isinstance(operand, Base) or operand._layout is not layout:
+                return None
+            elif type(block := operand._local) is np.ndarray:
+                blocks.append(block)
+            else:
+                return None
+        return blocks
+
+    @on_its_gpu
+    def _any_ufunc(
+        self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
         for operand in inputs:
-            if not isinstance(operand, _KNOWN) and _device.has_own_arithmetic(operand):
+            if not isinstance(operand, KNOWN) and _device.has_own_arithmetic(operand):
                 return NotImplemented  # NumPy then asks the operand.
         if method == "reduce" and ufunc in _REDUCTIONS and inputs[0] is self:
             (out,) = options.pop("out", (None,))
@@ -186,32 +113,73 @@ class Elementwise(Base, NDArrayOperatorsMixin):
             name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
             raise unsupported(name)
         # NumPy gathers the outputs into a tuple. numba's functions pass them on as they were given.
-        inputs, outs = inputs[: ufunc.nin], inputs[ufunc.nin :] or options.pop("out", None)
-        outs = outs if isinstance(outs, tuple) else (outs,) * ufunc.nout
+        named: Any = inputs[ufunc.nin :] or options.pop("out", None)
+        inputs, outs = inputs[: ufunc.nin], named if type(named) is tuple else (named,) * ufunc.nout
         given = [out for out in outs if out is not None]
         if not all(isinstance(out, Base) for out in given):
             raise TypeError(
                 "a distributed result cannot be written into a plain array. "
                 "Make the target a DistArray, or use .local or .gather()."
             )
-        masks = [options["where"]] if "where" in options else []
+        masks = [options.pop("where")] if "where" in options else []
         if self._layout._group.checks:
             compare_operands(self, ufunc.__name__, [*inputs, *masks, *given])
-        layout, parts = align([*inputs, *masks, *given])
-        if _copies.unread:
-            note_reads(inputs)
+        operands = Operands([*inputs, *masks], given[0] if given else None)
         for out in given:
-            check_target(out, layout)
-            _copies.note_write(out._local)
-        if masks:
-            options["where"] = parts[ufunc.nin]
-        if given:
-            options["out"] = tuple(None if out is None else out._local for out in outs)
-        blocks = _device.call(ufunc, self.device, parts[: ufunc.nin], options)
-        results = tuple(
-            self._wrap(layout._arrange(block, self.xp.ascontiguousarray), layout)
-            if out is None
-            else out
-            for out, block in zip(outs, blocks if ufunc.nout > 1 else [blocks], strict=True)
+            check_target(out, operands.layout)
+            _held.before_write(out._local)
+        results = _call(ufunc, operands, outs, options)
+        for out, result in zip(outs, results, strict=True):
+            if result is out:
+                after_write(out)
+            elif out is not None:
+                out[...] = result
+        returned = tuple(
+            new if out is None else out for out, new in zip(outs, results, strict=True)
         )
-        return results if ufunc.nout > 1 else results[0]
+        return returned if ufunc.nout > 1 else returned[0]
+
+
+def as_temporary(result: Any) -> Any:
+    """Let the operator that takes the result of the caller's NumPy call reuse its block."""
+    if not isinstance(result, Elementwise) or type(block := result._block) is not np.ndarray:
+        return result
+    # A view or an earlier array is never a temporary. Ranks compare `out` under MPIBRIDGE_CHECK.
+    if block.nbytes >= _temporaries.LEAST_BYTES and not result._layout._group.checks:
+        is_new = block.flags.owndata and result._link is None and result._root is None
+        if is_new and sys.getrefcount(block) == 3:  # The array, `block` and the argument.
+            result._only_use = _temporaries.next_use(sys._getframe(1).f_back)
+    return result
+
+
+def _call(
+    ufunc: np.ufunc, operands: Operands, outs: Sequence[Base | None], options: dict[str, Any]
+) -> list[Base]:
+    """Give each result: its `out`, or a new array if there is none or that has other cuts."""
+    layout, xp = operands.layout, _device.namespace(operands.device)
+
+    def call(parts: list[Any], targets: Sequence[Array | None]) -> Sequence[Array]:
+        others = {"where": parts[ufunc.nin]} if len(parts) > ufunc.nin else {}
+        if any(target is not None for target in targets):
+            others["out"] = tuple(targets)
+        blocks = _device.call(ufunc, operands.device, parts[: ufunc.nin], options | others)
+        return blocks if ufunc.nout > 1 else [blocks]
+
+    targets = [None if out is None else recut(out, layout) for out in outs]
+    blocks = [None if target is None else target._local for target in targets]
+    if operands.need_messages:
+        written = [block for block in blocks if block is not None]
+        empties = [None if block is None else xp.empty(0, block.dtype) for block in blocks]
+        filled = [
+            layout._allocate(xp.empty, layout.local_shape, like.dtype) if block is None else block
+            for block, like in zip(blocks, call(operands.empties(), empties), strict=True)
+        ]
+        operands.in_cells(lambda cell, parts: call(parts, [x[cell] for x in filled]), written)
+    else:
+        filled = list(call(operands.parts(), blocks))
+    return [
+        Base._wrap(layout._arrange(block, xp.ascontiguousarray), layout)
+        if target is None
+        else target
+        for target, block in zip(targets, filled, strict=True)
+    ]

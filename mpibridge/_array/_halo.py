@@ -10,6 +10,7 @@ import numpy as np
 from .._boxes import Shape
 from .._device import Array
 from .._layout import integers
+from ._selection import Selection
 
 
 class Halo(NamedTuple):
@@ -39,3 +40,23 @@ class Halo(NamedTuple):
         return padded[
             tuple(slice(w, n - w) for w, n in zip(self.widths, padded.shape, strict=True))
         ]
+
+    def of_view(self, padded: Array, selection: Selection) -> tuple[Halo, Array]:
+        """The halo and the padded block of a view. The axes that it keeps whole keep their halo."""
+        assert selection.index is not None
+        kept, shape = selection.place.axes, selection.source.shape
+        is_whole = [a in kept and r == range(shape[a]) for a, r in enumerate(selection.ranges)]
+        dropped = tuple(0 if whole else w for whole, w in zip(is_whole, self.widths, strict=True))
+        wholes = iter(is_whole)
+        index = [
+            slice(None) if entry is not None and next(wholes) else entry
+            for entry in selection.index[:-1]
+        ]
+        widths = tuple(0 if a is None else self.widths[a] - dropped[a] for a in kept)
+        periodic = tuple(a is None or self.periodic[a] for a in kept)
+        block = self._replace(widths=dropped).interior(padded)[tuple(index)]
+        return Halo(widths, periodic, any(widths) or not any(self.widths)), block
+
+    def transposed(self, order: Shape) -> Halo:
+        widths, periodic = (tuple(along[axis] for axis in order) for along in self[:2])
+        return Halo(widths, tuple(map(bool, periodic)), self.was_requested)

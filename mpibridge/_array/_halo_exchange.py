@@ -11,11 +11,12 @@ from .._boxes import Shape
 from .._device import Array
 from .._geometry import halos
 from .._geometry.moves import Move
-from .._runtime import Collective
+from .._runtime import Collective, fingerprint
 from .._transport import Mover, Task
-from . import _copies
+from . import _held
 from ._base import Base
 from ._halo import Halo
+from ._links import after_write
 
 
 class Halos(Base):
@@ -38,17 +39,21 @@ class Halos(Base):
                 f"{call.name} needs a halo, and this array has no halo. An operator's result has "
                 "none, so write u += x or u[...] = u + x where you now write u = u + x."
             )
+        self._layout._group.digest.add(self._fingerprint)
         return self._halo
+
+    @functools.cached_property
+    def _fingerprint(self) -> int:
+        return fingerprint(self._layout, self._halo, self.dtype, self._place and self._place.ranges)
 
     @property
     def _whole_block(self) -> Array:
-        return self._local if self._halo is None else self._padded
+        block = self._local  # A stale array refuses this.
+        return block if self._halo is None else self._padded
 
     @property
     def padded(self) -> Array:
         """This rank's block with its halo. `local` is a view of its interior."""
-        if _copies.watched:
-            _copies.expose(self._local)
         return self._whole_block
 
     @padded.setter
@@ -117,7 +122,9 @@ class Halos(Base):
         and gets those of its copies.
         """
         with self._collective("accumulate_halo", hot=True) as call:
+            _held.refuse_write(self._local)
             for move in reversed(self._moves(self._agreed_halo(call))):
                 self._mover(move.reversed, add=True).run()
                 for _, box in move.receives + move.kept:
                     self._padded[_boxes.slices(box)] = 0
+            after_write(self)

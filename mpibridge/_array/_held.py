@@ -24,6 +24,12 @@ def hold(block: Array) -> None:
         held[id(owner)] = owner
 
 
+def before_write(block: Array) -> None:
+    if not _device.writeable(block):
+        raise ValueError("the array is read-only.")
+    refuse_write(block)
+
+
 def refuse_write(block: Array) -> None:
     if (held := owners.get()) and id(_device.owner(block)) in held:
         raise TypeError(

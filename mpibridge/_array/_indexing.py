@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,148 +12,153 @@ import numpy as np
 from .. import _boxes, _device, _transport
 from .._device import Array
 from .._layout import check_same_particles
+from .._runtime import Collective
 from .._warnings import warn
-from . import _copies, _held, _masks
-from ._base import Base, check_together, on_its_gpu
+from . import _held, _masks, _planes
+from ._base import Base, check_together, on_its_gpu, refuse
 from ._dispatch import dispatch
-from ._elementwise import align, check_target, summary
-from ._selection import Selection, expand, has_arrays, reaches_across
+from ._elementwise import NUMBERS, summary
+from ._links import Link, WriteBack, after_write
+from ._selection import Selection, assignment, plain_part, select
 
 LARGEST_QUIET_COPY = 2**24
 """An index that copies more bytes than this to every rank gives a warning."""
 
 
 class Indexing(Base):
-    @on_its_gpu
     def __getitem__(self, key: Any) -> Any:
-        """Read by global index: a view if no split axis is touched, else a copy. Collective."""
-        if _masks.is_whole_mask(key, self):
-            return _masks.read(self, key)
-        if has_arrays(key):
+        """Read by global index, as in NumPy. Collective, except for slices with positive steps."""
+        selection = select(self._layout, key)
+        if selection is None:
+            if masked := _masks.masked_view(self, key):
+                return _masks.read(*masked)
             return dispatch("indexing with arrays", operator.getitem, (self, key), {})
-        entries = expand(key, self.ndim)
-        if reaches_across(entries, self._layout._partition):
-            return self._copy_of(entries)
-        selection = Selection(entries, self._layout)
         if self._layout._group.checks:
             with self._collective("indexing") as call:
                 call.notes["the index"] = selection.ranges
-        return self._result(self._local[selection.local][selection.reshaping], selection.result)
+        if not selection.is_view:
+            return self._copy_of(selection)
+        if not selection.layout._partition.split:
+            return self._result(self._local[selection.index], selection.layout._partition)
+        return self._selected(selection)
 
-    def _copy_of(self, entries: list[Any]) -> Any:
-        with self._collective("indexing of a split axis") as call:
-            selection = Selection(entries, self._layout)
-            call.notes["the index"] = selection.ranges, selection.result.shape
-            call.agree()
-            result, group = selection.result, self._layout._group
-            size = math.prod(result.shape)
-            if not result.split and size * self.dtype.itemsize > LARGEST_QUIET_COPY:
+    def __iter__(self) -> Iterator[Any]:
+        """Views along an unsplit axis 0, as in ``x, y, z = field``. Not collective."""
+        if 0 in self._layout._partition.split:
+            refuse("iterated over along a split axis")
+        return map(self._component, range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(list(self)[::-1])
+
+    def _component(self, index: int) -> Any:
+        """``self[index]``, where axis 0 is not split. It never communicates."""
+        selection = select(self._layout, index)
+        assert selection is not None
+        view = self._selected(selection)
+        partition = selection.layout._partition
+        return view if partition.split else self._result(view._local, partition)
+
+    def _copy_of(self, selection: Selection) -> Any:
+        """A plane or a reversal of a split axis, linked to this array, or one element."""
+        layout = selection.layout
+        size = _boxes.volume(_boxes.whole(layout.shape))
+        with self._collective("indexing of a split axis", hot=bool(layout.shape)) as call:
+            call.agree(index=selection.ranges)
+            if not layout._partition.split and size * self.itemsize > LARGEST_QUIET_COPY:
                 warn(
-                    f"this index leaves no split axis, so every rank gets all {result.shape} "
+                    f"this index leaves no split axis, so every rank gets all {layout.shape} "
                     "values. Split another axis, with .redistribute or mpibridge.load's layout."
                 )
-            place = _copies.Place.of(self._local, selection)
-            _copies.note_read(self._local, place)
-            block = self._local[selection.local]
-            block = _transport.moved(block, selection.stored, selection.spread, group)[
-                selection.flips
-            ]
+            layout._group.digest.add(selection.fingerprint + 1)
+            shape, move = selection.collecting
+            block = self.xp.empty(shape, self.dtype)
+            _transport.run(layout._group, move, self._local[selection.rising], block)
+            block = block[selection.arranging]
             block = block if block.flags.c_contiguous else _device.copy(block)
-            if size and result.shape:
-                block = _copies.watch(block, self._local, place)
-                if not result.split:
-                    _copies.expose(block)
-            return self._result(block[selection.reshaping], result)
+        if not layout.shape or not size:
+            return self._result(block, layout._partition)
+        copy = self._wrap(block, layout) if layout._partition.split else block
+        return linked(copy, self, selection, functools.partial(_assign, selection=selection))
 
-    @on_its_gpu
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Assign by global index. Collective."""
-        if not _device.writeable(self._local):
-            raise ValueError("assignment destination is read-only")
-        _held.refuse_write(self._local)
+        """Assign by global index, as in NumPy. Collective."""
+        _held.before_write(self._local)
         if self._layout._migration and isinstance(value, Base):
             check_same_particles([self._layout, value._layout])
-        if _masks.is_whole_mask(key, self):
-            _masks.assign(self, key, value)
-            _copies.note_write(self._local)
-            return
-        if has_arrays(key):
-            dispatch("assigning through arrays", operator.setitem, (self, key, value), {})
-            return
-        entries = expand(key, self.ndim)
-        if self._layout._group.checks:
-            with self._collective("an assignment") as call:
-                call.notes["the index"] = Selection(entries, self._layout).ranges
-                call.notes["the value"] = summary(value)
-        if not isinstance(value, Base):
-            selection = self._assign_plain(entries, value)
-        elif reaches_across(entries, self._layout._partition):
-            selection = self._assign_moving(entries, value)
+        selection = select(self._layout, key)
+        if selection is not None:
+            _assign(self, value, selection)
+        elif masked := _masks.masked_view(self, key):
+            _masks.assign(*masked, value)
         else:
-            selection = self._assign_in_place(entries, value) or self._assign_moving(entries, value)
-        _copies.note_write(self._local)
-        if _copies.watched:
-            values = value._local if isinstance(value, Base) else value
-            _copies.note_assignment(self._local, _copies.Place.of(self._local, selection), values)
+            dispatch("assigning through arrays", operator.setitem, (self, key, value), {})
 
-    def _assign_plain(self, entries: list[Any], value: Any) -> Selection:
-        """Ranks that own none of it go through the same checks, and so raise the same errors."""
-        selection, value = Selection(entries, self._layout), plain_value(value, self.dtype)
-        box = selection.wanted(value.shape, self._layout._group.rank)
-        self._store(selection, _device.put(value[(*_boxes.slices(box), ...)], self.device))
-        return selection
 
-    def _assign_in_place(self, entries: list[Any], value: Base) -> Selection | None:
-        """Assign without messages, or on all ranks give None if the splits differ."""
-        selection = Selection(entries, self._layout)
-        target = self._wrap(self._local, self._layout._with(selection.result))
-        while (
-            value.ndim > target.ndim and len(value) == 1 and 0 not in value._layout._partition.split
-        ):
-            value = value[0, ...]  # type: ignore[index]
-        try:
-            common, (_, part) = align([target, value])
-            check_target(target, common)
-        except ValueError:
-            return None
-        self._store(selection, part)
-        return selection
+def linked(copy: Array, source: Base, selection: Selection, write_back: WriteBack) -> Array:
+    """`copy`, a new array of the selected elements of `source`, as a stand-in for a view."""
+    link = Link(source, selection.place, write_back)
+    block = copy._local if isinstance(copy, Base) else copy
+    if not _device.writeable(source._local):
+        block.flags.writeable = False
+    if not isinstance(copy, Base):
+        return _planes.plane(copy, link, copy)
+    copy._link = link
+    link.adopt(copy)
+    return copy
 
-    def _assign_moving(self, entries: list[Any], value: Base) -> Selection:
-        group = self._layout._group
-        with self._collective("assigning to a split axis") as call:
-            selection = Selection(entries, self._layout)
-            check_together([self, value])
-            wanted = selection.wanted_by_all(value.shape)
-            call.agree(index=selection.ranges, value=summary(value))
-            source, target = value._local, self._selected(selection)
-            shape = _boxes.extent(wanted[group.rank])
-            fits = target is not None and (target.shape, target.dtype) == (shape, value.dtype)
-            arrives_in_place = fits and not _device.overlap(target, source)
-            part = target if arrives_in_place else self.xp.empty(shape, value.dtype)
-            _transport.move_into(part, source, value._layout._partition, wanted, group)
-            if not arrives_in_place:
-                self._store(selection, part)
-            return selection
 
-    def _selected(self, selection: Selection) -> Array | None:
-        """A view of this rank's elements of a selection, if it has any."""
-        elements = self._local[selection.local]
-        return elements[selection.flips][selection.reshaping] if elements.size else None
+@on_its_gpu
+def _assign(u: Base, value: Any, selection: Selection) -> None:
+    """Ranks that own none of the elements go through the same checks, and raise the same errors."""
+    group, block = u._layout._group, u._local
+    _held.refuse_write(block)
+    if group.checks:
+        with u._collective("an assignment") as call:
+            call.notes.update({"the index": selection.ranges, "the value": summary(value)})
+    target = None if selection.index is None else block[selection.index]
+    if isinstance(value, Base):
+        if value._layout._group is not group or {type(block), type(value._local)} != {np.ndarray}:
+            check_together([u, value])
+        link, part = value._link, fetched_part(value, selection, target)
+    else:
+        link, value = _planes.link_of_whole(value), plain_value(value, block.dtype)
+        part = value[plain_part(selection, value.shape)]
+        part = part if type(part) is type(block) else _device.put(part, u.device)
+    group.digest.add(selection.fingerprint)
+    if target is not None and target.size and part is not target:
+        extra = part.ndim - target.ndim  # NumPy lets a value have leading axes of 1.
+        _device.assign(target, part.reshape(part.shape[extra:]) if extra > 0 else part)
+    after_write(u, selection.place, link)
 
-    def _store(self, selection: Selection, part: Array) -> None:
-        if (target := self._selected(selection)) is not None:
-            extra = max(0, part.ndim - target.ndim)  # NumPy lets a value have leading axes of 1.
-            _device.assign(target, part.reshape(part.shape[extra:]) if extra else part)
+
+def fetched_part(value: Base, selection: Selection, target: Array | None) -> Array:
+    """What this rank needs to assign `value` to a selection. Collective.
+
+    It is `target` itself if the values have arrived there.
+    """
+    group, source = value._layout._group, value._local
+    shape, move, is_aligned, step = assignment(selection, value._layout._partition)
+    if not move.traffic:
+        return source[_boxes.slices(move.kept[0][0])] if move.kept else target
+    with Collective("an assignment", group, hot=is_aligned) as call:
+        call.agree(index=selection.ranges, value=summary(value))
+        group.digest.add(step + (value._place.fingerprint if value._place else 0))
+        fits = target is not None and (target.shape, target.dtype) == (shape, source.dtype)
+        arrives_in_place = fits and not _device.overlap(target, source)
+        part = target if arrives_in_place else value.xp.empty(shape, source.dtype)
+        _transport.run(group, move, source, part)
+    return part
 
 
 def plain_value(value: Any, dtype: np.dtype[Any]) -> Array:
     """A plain value as an array. One that could fail to convert does so here, on every rank."""
+    if type(value) not in NUMBERS:
+        value = _device.bare(_device.fetched(value))
     if _device.of(value) == "gpu":
         return value
-    value = _device.bare(_device.fetched(value))
     if isinstance(value, np.ndarray) and np.can_cast(value.dtype, dtype, "same_kind"):
         return _device.admit(value)
-    converted = np.empty(np.shape(value), dtype)
+    converted = np.empty(() if type(value) in NUMBERS else np.shape(value), dtype)
     converted[...] = value
     return converted

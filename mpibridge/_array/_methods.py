@@ -39,7 +39,7 @@ class Methods(Indexing):
         """As `numpy.ndarray.view`. Collective if `dtype` has another size than the array's."""
         new = self.dtype if dtype is None else check_dtype(dtype)
         if new.itemsize == self.itemsize:
-            return self._wrap(self._local.view(new), self._layout)
+            return self._view(self._local.view(new), self._layout, None)
         old = self._layout._partition
 
         def scaled(length: int) -> int:
@@ -60,7 +60,7 @@ class Methods(Indexing):
             )
             layout = self._layout._with(Partition(shape, old.grid, old.axes, edges))
             block = self._local if self._local.size else self.xp.empty_like(self._local, order="C")
-            return self._wrap(block.view(new), layout)
+            return self._reshaped_view(block.view(new), layout)
 
     def reshape(
         self, *shape: int | Sequence[int], order: str = "C", copy: bool | None = None
@@ -127,7 +127,7 @@ class Methods(Indexing):
         return self._numpy(np.round, decimals, out)
 
     def fill(self, value: complex) -> None:
-        """Set every element to one value. Call it on every rank; it does not communicate."""
+        """Set every element to one value. Collective, though it sends nothing."""
         if np.ndim(value):
             raise ValueError("fill takes one value. Write u[...] = values for an array.")
         self[...] = value

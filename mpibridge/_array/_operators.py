@@ -10,17 +10,27 @@ import numpy as np
 
 from .. import _device
 from . import _temporaries
-from ._elementwise import Elementwise, common_layout
-from ._temporaries import Use
+from ._aligning import common_layout
+from ._elementwise import NUMBERS, Elementwise
 
 _NUMBERS = (int, float, complex, np.number)
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Operators, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        kind = type(other)
+        if kind is type(self):
+            is_short = self._only_use is None and other._only_use is None
+        else:
+            is_short = self._only_use is None and kind in NUMBERS
+        if is_short and type(self) is self._result_class and (blocks := self._alike(operands)):
+            result = self._wrap(block := ufunc(*blocks, order="C"), self._layout)
+            if block.nbytes >= _temporaries.LEAST_BYTES:
+                result._only_use = _temporaries.next_use(sys._getframe().f_back)
+            return result
         if getattr(other, "__array_ufunc__", ufunc) is None:
             return NotImplemented  # NumPy's convention for deferring to the other operand.
-        operands = (other, self) if reflected else (self, other)
         if not (_is_large(self) or _is_large(other)):
             return ufunc(*operands)
         return _compute(ufunc, operands, _temporaries.references(operands))
@@ -41,9 +51,6 @@ def _is_ordinary(operand: object) -> bool:
 
 
 class Operators(Elementwise):
-    _only_use: Use | None = None
-    """If this is a temporary, the one operator that will take it. See `_temporaries`."""
-
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
     __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -10,8 +11,9 @@ from .. import _device
 from .._boxes import Shape
 from .._device import Array
 from .._layout import Layout
-from . import _copies
+from . import _held
 from ._base import Base, check_fits
+from ._links import after_write
 
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
@@ -23,9 +25,9 @@ def check_out(
     device: str | None,
     casting: Casting = "no",
 ) -> None:
-    """Make sure that a result of `dtype` can be written into `out`, which it is about to be.
+    """Make sure that a result of `dtype` can be written into `out`.
 
-    The `place` is the layout that `out` must lie on, or only its shape. With no `device` the result
+    The `place` is the layout of `out` but for its cuts, or its shape. With no `device` the result
     is a plain array, and then `out` may be one too.
     """
     if isinstance(out, Base):
@@ -48,7 +50,19 @@ def check_out(
         raise TypeError(f"out has dtype {block.dtype}, which cannot hold a result of {dtype}.")
     if not _device.writeable(block):
         raise ValueError("out is read-only.")
-    _copies.note_write(block)
+    _held.refuse_write(block)
+
+
+def computed_into(out: Array, layout: Layout, compute: Callable[[Array], Array]) -> Array:
+    """Give ``compute(out)``, for a call that takes None or an `out` with the cuts of `layout`."""
+    if out is None:
+        return compute(None)
+    if out._layout is layout or out._layout._is_like(layout):
+        compute(out)
+        after_write(out)
+    else:
+        out[...] = compute(None)
+    return out
 
 
 def deliver(result: Array, out: Array | None, casting: Casting = "same_kind") -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _device
+from .._boxes import Shape
 from .._device import Array
-from . import _combine, _copies
+from . import _combine
+from ._aligning import Operands
 from ._base import Base
 from ._dispatch import described
-from ._elementwise import align, check_target
 from ._exact import exact_sum
 from ._product import running_product
 
@@ -47,25 +49,42 @@ class Request(NamedTuple):
     exact: bool = False
 
 
+@functools.lru_cache(maxsize=256)
+def _rehearse(
+    name: str,
+    ndim: int,
+    given: np.dtype[np.generic],
+    axis: Axis,
+    dtype: Dtype,
+    initial: complex | None,
+    mask: np.dtype[np.generic] | None,
+) -> tuple[np.dtype[np.generic], Shape]:
+    """Make the call on one element."""
+    options = {
+        "dtype": dtype,
+        "initial": initial,
+        "where": None if mask is None else np.ones(1, mask),
+    }
+    method = getattr(np.zeros((1,) * ndim, given), name)
+    result = method(axis=axis, **{key: x for key, x in options.items() if x is not None})
+    axes = normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)
+    return np.asarray(result).dtype, axes
+
+
 class Reduction:
     """Making one checks the arguments. Its blocks keep the reduced axes until the end."""
 
     def __init__(self, u: Base, request: Request) -> None:
         self._u, self._request, self._mask, self._dtype = u, request, None, request.dtype
         if request.where is not True:
-            layout, (_, mask) = align([u, request.where])
-            check_target(u, layout)
+            (mask,) = Operands([request.where], u).parts()
             self._mask = u.xp.broadcast_to(u.xp.asarray(mask), u._local.shape)
-        self._result_dtype = self._rehearsed_dtype()
-        self._axes = normalize_axis_tuple(
-            range(u.ndim) if request.axis is None else request.axis, u.ndim
-        )
+        self._result_dtype, self._axes = self._rehearsed()
         self._length = math.prod(u.shape[axis] for axis in self._axes)
         if request.name.endswith(("min", "max")) and not self._length and request.initial is None:
             raise ValueError(f"cannot take the {request.name} of no elements: shape is {u.shape}.")
         if request.exact and u.dtype.char in "gG":
             raise TypeError(f"an exact sum takes float64 at the most, not {u.dtype}.")
-        _copies.note_read(u._local)
         # A result that is a single number can be left on the host, where the ranks combine it.
         self._ends_on_host = not request.keepdims and self._mask is None
 
@@ -83,21 +102,27 @@ class Reduction:
             "where": described(request.where),
         }
 
-    def _rehearsed_dtype(self) -> np.dtype[np.generic]:
-        """Make the call on one element, for NumPy's dtype and errors, alike on all ranks."""
-        request, sample = self._request, np.zeros((1,) * self._u.ndim, self._u.dtype)
-        given = {"dtype": request.dtype, "initial": request.initial}
-        options: dict[str, object] = {key: x for key, x in given.items() if x is not None}
-        if self._mask is not None:
-            options["where"] = np.ones(1, self._mask.dtype)
-        kind = np.asarray(getattr(sample, request.name)(axis=request.axis, **options)).dtype
+    def _rehearsed(self) -> tuple[np.dtype[np.generic], Shape]:
+        """The result's dtype and the axes to reduce, or NumPy's error alike on all ranks."""
+        request, mask = self._request, None if self._mask is None else self._mask.dtype
+        is_plain = request.dtype is None and request.initial is None
+        is_cached = is_plain and (request.axis is None or type(request.axis) is int)
+        kind, axes = (_rehearse if is_cached else _rehearse.__wrapped__)(
+            request.name,
+            self._u.ndim,
+            self._u.dtype,
+            request.axis,
+            request.dtype,
+            request.initial,
+            mask,
+        )
         is_arithmetic = not request.name.endswith(("min", "max", "any", "all"))
         if is_arithmetic and request.dtype is None and hasattr(request.out, "dtype"):
             kind = np.result_type(kind, request.out)
             self._dtype = (
                 np.result_type(kind, self._u.dtype) if request.name in ("var", "std") else kind
             )
-        return kind
+        return kind, axes
 
     def result(self) -> Array:
         u, axes, name = self._u, self._axes, self._request.name

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._boxes import Box, Boxes, Partition, Shape, extent
+from .. import _boxes
+from .._boxes import Box, Boxes, Partition, Shape
+from .._geometry import alignment, moves
+from .._geometry.moves import Move
+from .._geometry.places import Place
 from .._layout import Layout
+from .._memo import Memo
+from .._runtime import fingerprint
+
+_SIMPLE = frozenset({int, type(None), type(...)})
 
 
 def _mirror(box: Box, shape: Shape, axes: frozenset[int]) -> Box:
@@ -48,114 +57,165 @@ def expand(key: object, ndim: int) -> list[Any]:
     return entries
 
 
-def reaches_across(entries: list[Any], partition: Partition) -> bool:
-    """Whether the index takes anything but the whole of a split axis."""
-    own = [entry for entry in entries if entry is not None]
-    return any(
-        not isinstance(own[axis], slice) or range(n)[own[axis]] != range(n)
-        for axis, n in enumerate(partition.shape)
-        if axis in partition.split
-    )
+class Assignment(NamedTuple):
+    """How the ranks get their parts of a distributed value that is assigned to a selection."""
+
+    shape: Shape
+    move: Move
+    is_aligned: bool
+    """Whether the value is split along the same axes, so that only the cuts can differ."""
+    fingerprint: int
 
 
 class Selection:
-    """The selected elements, first as an array with every axis still there and split axes rising.
+    """What an index selects of the arrays on a layout.
 
     Attributes
     ----------
     ranges : list of range
         The selected indices of each axis.
-    local, stored : index, Partition
-        This rank's part within its block, and where all parts lie.
-    moves, spread : bool, Boxes
-        Whether the result lies elsewhere, and where. A sliced axis is split evenly again, so that
-        ``u[1:] - u[:-1]`` works, and every rank gets what an integer picks.
-    flips, reshaping, result : index, index, Partition
-        What turns a block under `spread` into one of the result.
+    is_view : bool
+        Whether every element stays on its rank: each split axis has a slice with a positive step.
+    index : tuple or None
+        This rank's elements within its block. None if it is no view, and the rank has none.
+    layout : Layout
+        Of the result. Every rank gets what an integer picks of a split axis.
+    place : Place
+        Of the result within the array.
+    stored : Partition
+        Where the elements lie now, as an array with every axis still there and split axes rising.
     """
 
-    def __init__(self, entries: list[Any], layout: Layout) -> None:
-        partition = layout._partition
+    def __init__(self, entries: list[Any], source: Layout) -> None:
+        self.source, old = source, source._partition
         own = [entry for entry in entries if entry is not None]
-        self.moves, self.ranges = reaches_across(entries, partition), []
-        for axis, (entry, n) in enumerate(zip(own, partition.shape, strict=True)):
-            if not isinstance(entry, slice):
-                if not -n <= entry < n:
-                    raise IndexError(
-                        f"index {entry} is out of bounds for axis {axis} with size {n}"
-                    )
-                entry = slice(operator.index(entry) % n, operator.index(entry) % n + 1)
-            self.ranges.append(range(n)[entry])
-        mirrored = frozenset(axis for axis in partition.split if self.ranges[axis].step < 0)
-        rising = [r[::-1] if axis in mirrored else r for axis, r in enumerate(self.ranges)]
-        shape = tuple(map(len, rising))
-        edges = (
-            tuple(
-                ()
-                if axis is None
-                else tuple(bisect.bisect_left(rising[axis], edge) for edge in cuts)
-                for axis, cuts in zip(partition.axes, partition.edges, strict=True)
-            )
-            if self.moves
-            else partition.edges
-        )
-        self.stored = Partition(shape, partition.grid, partition.axes, edges)
-        held = self.stored.box(layout._group.rank)
-        self.local = tuple(
-            _as_slice(r[a:b], start)
-            for r, (a, b), (start, _) in zip(rising, held, layout._box, strict=True)
-        )
-        self.flips = tuple(
-            slice(None, None, -1 if axis in mirrored else 1) for axis in range(len(shape))
-        )
-
-        kept = [
-            axis if axis is not None and isinstance(own[axis], slice) else None
-            for axis in partition.axes
+        self.ranges = [
+            _range_of(entry, axis, n)
+            for axis, (entry, n) in enumerate(zip(own, old.shape, strict=True))
         ]
-        spread = partition.resplit(shape, kept)
-        self._spread = spread
-        self.reshaping = (
-            *(e if e is None else slice(None) if isinstance(e, slice) else 0 for e in entries),
-            ...,
-        )
-        axes, lengths, new_axis = iter(range(len(shape))), [], {}
-        for entry in entries:
-            if entry is None:
-                lengths.append(1)
-            elif isinstance(own[axis := next(axes)], slice):
-                new_axis[axis] = len(lengths)
-                lengths.append(shape[axis])
-        self.result = spread.renumber(tuple(lengths), new_axis)
-        self._mirrored, self._stored_axis = mirrored, {new: old for old, new in new_axis.items()}
+        sliced = [axis for axis, entry in enumerate(own) if isinstance(entry, slice)]
+        self._mirrored = frozenset(axis for axis in old.split if self.ranges[axis].step < 0)
+        self.is_view = not self._mirrored and old.split.issubset(sliced)
 
-    @property
-    def spread(self) -> Boxes:
-        return tuple(_mirror(box, self.stored.shape, self._mirrored) for box in self._spread.boxes)
+        rising = [r[::-1] if axis in self._mirrored else r for axis, r in enumerate(self.ranges)]
+        shape = tuple(map(len, rising))
+        edges = tuple(
+            () if axis is None else tuple(bisect.bisect_left(rising[axis], edge) for edge in cuts)
+            for axis, cuts in zip(old.axes, old.edges, strict=True)
+        )
+        self.stored = Partition(shape, old.grid, old.axes, edges)
+        self._spread = self.stored.resplit(shape, [a if a in sliced else None for a in old.axes])
+
+        numbers = iter(range(len(own)))
+        numbered = [None if entry is None else next(numbers) for entry in entries]
+        axes = tuple(axis for axis in numbered if axis is None or axis in sliced)
+        result = self._spread.renumber(
+            tuple(1 if axis is None else shape[axis] for axis in axes),
+            {axis: new for new, axis in enumerate(axes) if axis is not None},
+        )
+        self.layout = source._picked(result)
+        self.fingerprint = fingerprint(source, self.ranges)
+        is_cut = any(self.ranges[axis] != range(old.shape[axis]) for axis in old.split)
+        self.place = Place(tuple(self.ranges), axes, self.fingerprint * is_cut)
+
+        held = self.stored.box(source._group.rank)
+        mine = [
+            range(r.start - corner, r.stop - corner, r.step)[start:stop]
+            for r, (start, stop), (corner, _) in zip(rising, held, source._box, strict=True)
+        ]
+        self.rising = tuple(map(_as_slice, mine))
+        """This rank's elements within its block, as its block of `stored`."""
+        collected = _boxes.extent(self._spread.box(source._group.rank))
+        self.arranging = self._index(numbered, sliced, list(map(range, collected)))
+        """What turns the elements that this rank has collected into its block of the result."""
+        self.index = self._index(numbered, sliced, mine) if self.is_view or all(mine) else None
+
+    def _index(self, numbered: list[int | None], sliced: list[int], ranges: list[range]) -> Any:
+        """The index that takes these rising `ranges`, and gives them the result's axes."""
+
+        def entry(axis: int) -> int | slice:
+            if axis not in sliced:
+                return ranges[axis].start
+            return _as_slice(ranges[axis][::-1] if axis in self._mirrored else ranges[axis])
+
+        return *(None if axis is None else entry(axis) for axis in numbered), ...
+
+    @functools.cached_property
+    def collecting(self) -> tuple[Shape, Move]:
+        """For what is no view: the shape that this rank collects, and the move from `stored`."""
+        rank, shape = self.source._group.rank, self.stored.shape
+        wanted = tuple(_mirror(box, shape, self._mirrored) for box in self._spread.boxes)
+        return _boxes.extent(wanted[rank]), moves.from_blocks(self.stored, wanted, rank)
 
     def wanted(self, shape: Shape, rank: int) -> Box:
         """The part of a value of `shape` that a rank needs to assign it to its own elements."""
-        shift = len(self.result.shape) - len(shape)
-        sizes = (1,) * -shift + self.result.shape[max(shift, 0) :]
+        result = self.layout.shape
+        shift = len(result) - len(shape)
+        sizes = (1,) * -shift + result[max(shift, 0) :]
         if any(n not in (1, size) for n, size in zip(shape, sizes, strict=True)):
-            raise ValueError(
-                f"could not broadcast a value of shape {shape} into shape {self.result.shape}."
-            )
+            raise ValueError(f"could not broadcast a value of shape {shape} into shape {result}.")
         held = self.stored.box(rank)
-        if not all(extent(held)):
+        if not _boxes.volume(held):
             return ((0, 0),) * len(shape)
         held = _mirror(held, self.stored.shape, self._mirrored)
-        return tuple(
-            (0, 1) if n == 1 else held[self._stored_axis[axis + shift]]
-            for axis, n in enumerate(shape)
-        )
+        box = [(0, 1) if axis is None else held[axis] for axis in self.place.axes]
+        return alignment.needed(shape, (*[(0, 1)] * -shift, *box))
 
     def wanted_by_all(self, shape: Shape) -> Boxes:
         return tuple(self.wanted(shape, rank) for rank in range(self.stored.ranks))
 
 
-def _as_slice(indices: range, origin: int) -> slice:
+@functools.lru_cache(maxsize=1024)
+def plain_part(selection: Selection, shape: Shape) -> Any:
+    """The index of what this rank assigns of a plain value of `shape`."""
+    box = selection.wanted(shape, selection.source._group.rank)
+    return *_boxes.slices(box), ...
+
+
+@functools.lru_cache(maxsize=1024)
+def assignment(selection: Selection, value: Partition) -> Assignment:
+    rank, wanted = selection.source._group.rank, selection.wanted_by_all(value.shape)
+    move = moves.plan(value.boxes, wanted, rank, value.ranks_of_copy(rank))
+    try:
+        is_aligned = bool(alignment.common((selection.layout._partition, value), ()))
+    except ValueError:
+        is_aligned = False
+    step = fingerprint(selection.fingerprint, value)
+    return Assignment(_boxes.extent(wanted[rank]), move, is_aligned, step)
+
+
+_selections = Memo[tuple[object, ...], Selection](4096)
+
+
+def select(layout: Layout, key: object) -> Selection | None:
+    """The cached selection of an index, or None if the index holds arrays."""
+    signature: list[object] = [id(layout)]
+    for entry in key if type(key) is tuple else (key,):
+        if type(entry) is slice:  # Python before 3.12 cannot hash one.
+            signature.append((entry.start, entry.stop, entry.step))
+        elif type(entry) in _SIMPLE or isinstance(entry, np.integer):
+            signature.append(entry)
+        else:
+            return None if has_arrays(key) else Selection(expand(key, len(layout.shape)), layout)
+    try:
+        return _selections[tuple(signature)]
+    except KeyError:
+        return _selections.keep(tuple(signature), Selection(expand(key, len(layout.shape)), layout))
+    except TypeError:  # An end of a slice is an array.
+        return Selection(expand(key, len(layout.shape)), layout)
+
+
+def _range_of(entry: Any, axis: int, length: int) -> range:
+    if isinstance(entry, slice):
+        return range(length)[entry]
+    if not -length <= entry < length:
+        raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {length}")
+    start = operator.index(entry) % length
+    return range(start, start + 1)
+
+
+def _as_slice(indices: range) -> slice:
     if not indices:
         return slice(0)
-    stop = indices[-1] - origin + (1 if indices.step > 0 else -1)
-    return slice(indices.start - origin, stop if stop >= 0 else None, indices.step)
+    stop = indices[-1] + (1 if indices.step > 0 else -1)
+    return slice(indices.start, stop if stop >= 0 else None, indices.step)

@@ -20,6 +20,7 @@ LEAST_BYTES = 2**19
 """A smaller block gains too little to pay for the checks."""
 
 _OPERATORS = ("BINARY_OP", "UNARY_NEGATIVE")
+_CALLS = ("CALL", "CALL_KW")
 _PUSH_ONLY = (
     *("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"),
     *("PUSH_NULL", "KW_NAMES", "EXTENDED_ARG", "NOP"),
@@ -45,20 +46,21 @@ def current_use(frame: FrameType, is_last: bool) -> Use:
     return Use(id(frame), frame.f_code, frame.f_lasti, is_last)
 
 
-def next_use(frame: FrameType) -> Use | None:
-    """Where the result of the current operator goes, if that is sure to be one more operator."""
-    found = _consumers(frame.f_code).get(frame.f_lasti)
-    return None if found is None else Use(id(frame), frame.f_code, *found)
+def next_use(frame: FrameType | None) -> Use | None:
+    """Where the result of the current operator or call goes, if that is sure to be an operator."""
+    if frame is None or (found := _consumers(frame.f_code).get(frame.f_lasti)) is None:
+        return None
+    return Use(id(frame), frame.f_code, *found)
 
 
 @functools.lru_cache(maxsize=256)
 def _consumers(code: CodeType) -> dict[int, tuple[int, bool]]:
-    """Map each operator's offset to the `offset` and `is_last` of its result's `Use`.
+    """Map each operator's or call's offset to the `offset` and `is_last` of its result's `Use`.
 
     It follows each result on the stack, and gives up at an instruction that it does not know.
     """
     found: dict[int, tuple[int, bool]] = {}
-    depths: dict[int, int] = {}  # By the operator's offset, how many values lie above its result.
+    depths: dict[int, int] = {}  # By the producer's offset, how many values lie above its result.
     for instruction in dis.get_instructions(code):
         name = instruction.opname
         if instruction.is_jump_target:
@@ -73,7 +75,7 @@ def _consumers(code: CodeType) -> dict[int, tuple[int, bool]]:
             for start, n in depths.items()
             if name.startswith(_PUSH_ONLY) or (name in _REPLACE_TOP and min(n, n + effect) > 0)
         }
-        if is_operator:
+        if is_operator or name in _CALLS:
             depths[instruction.offset] = 0
     return found
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from .. import _boxes, _device, _runtime
 from .._device import Array
-from . import _copies, _held
+from . import _held
 from ._base import Base
+from ._links import after_write
 from ._selection import Selection, expand
 from ._window_memory import WindowMemory
 
@@ -36,7 +37,7 @@ class Window:
         selection = self._select(index)
         values = np.empty(selection.stored.shape, self._u.dtype)
         self._access("Get", selection, values)
-        result = values[selection.reshaping]
+        result = values.reshape(selection.layout.shape)
         return _device.put(result, self._u.device) if result.ndim else result[()]
 
     def put(self, index: Any, values: Any) -> None:
@@ -70,7 +71,11 @@ class Window:
         given = np.empty(selection.stored.shape, self._u.dtype)
         values = _device.bare(_device.fetched(values))
         values = _device.put(values, "cpu") if _device.of(values) else values
-        np.copyto(given[selection.reshaping], values, "unsafe" if call == "Put" else "same_kind")
+        np.copyto(
+            given.reshape(selection.layout.shape),
+            values,
+            "unsafe" if call == "Put" else "same_kind",
+        )
         self._access(call, selection, given)
 
     def _access(self, call: str, selection: Selection, values: NDArray[Any]) -> None:
@@ -118,9 +123,7 @@ class Windows(Base):
         """
         group, block = self._layout._group, self._local
         with self._collective("window") as call:
-            if not _device.writeable(block):
-                raise ValueError("the array is read-only.")
-            _copies.note_write(block)
+            _held.before_write(block)
             call.agree()
             memory = WindowMemory(group, _device.put(block, "cpu"))
             before = _device.checksum(memory.values)
@@ -144,6 +147,7 @@ class Windows(Base):
             with _device.current(block):
                 _device.assign(block, _device.put(memory.values, self.device))
         memory.free()
+        after_write(self)
 
     def _lock(self, locked: bool) -> None:
         """A write to the array itself would be lost, so NumPy is made to refuse it."""

@@ -20,9 +20,14 @@ def has_own_arithmetic(value: object) -> bool:
     """Whether its values alone could mean something else, as those of an array with units do."""
     kind = type(value)
     method = getattr(kind, "__array_ufunc__", np.ndarray.__array_ufunc__)
-    if method is np.ndarray.__array_ufunc__ or of(value) == "gpu":
+    if method is np.ndarray.__array_ufunc__ or of(value) == "gpu" or _is_plane(value):
         return False
     return kind.__module__.partition(".")[0] not in _LABELLED
+
+
+def _is_plane(value: object) -> bool:
+    """Whether it is a copy of part of a `DistArray`, which can tell that it is out of date."""
+    return hasattr(type(value), "_mpibridge_plain")
 
 
 def refuse_mask(value: object) -> None:
@@ -44,6 +49,8 @@ def bare(value: Value) -> Value:
         if not _NUMBERS.issuperset(map(type, value)):
             for item in value:
                 bare(item)
+    elif _is_plane(value):
+        return cast(Value, cast(Array, value)._mpibridge_plain())
     elif isinstance(value, np.ma.MaskedArray):
         if _hides_values(value):
             refuse_mask(value)
@@ -68,7 +75,9 @@ def admit(value: object, dtype: np.dtype[np.generic] | None = None) -> Array:
 
     What is no array yet, such as a list, is read as `dtype`.
     """
-    if type(value) is np.ndarray or of(value) == "gpu":
+    if type(value) is np.ndarray:
         return value
+    if of(value) == "gpu":
+        return bare(value)
     dtype = None if isinstance(value, np.ndarray) else dtype
     return np.asarray(bare(fetched(value)), dtype)

@@ -9,8 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _device
-from .._array import DistArray, _copies
-from .._array._elementwise import check_target, common_layout, compare_operands, note_reads, part_on
+from .._array import DistArray, _held
+from .._array._aligning import common_layout, part_on
+from .._array._elementwise import compare_operands
+from .._array._links import after_write
+from .._array._planes import Plane
 from .._boxes import Shape
 from .._device import Array
 from .._layout import Layout
@@ -38,7 +41,7 @@ class Result:
 
 
 def _block(array: Array) -> Array:
-    return array._local if isinstance(array, DistArray) else array
+    return array._local if isinstance(array, DistArray) else _device.bare(array)
 
 
 class _Operands(dict[tuple[int, Shape], Array]):
@@ -109,6 +112,11 @@ def evaluate(results: Sequence[Result]) -> None:
     for out, temporary in write_backs:
         with _device.current(out):
             out[...] = temporary
+    for out in given:
+        if isinstance(out, DistArray):
+            after_write(out)
+        elif isinstance(out, Plane):
+            out._written()
     for result in made:
         if isinstance(result.array, np.ndarray) and not result.array.ndim:
             result.array = result.array[()]  # As a ufunc's.
@@ -133,12 +141,9 @@ def _passes(results: Sequence[Result], operands: _Operands) -> list[_Pass]:
 def _whereabouts(arrays: list[Array], out: Array | None) -> tuple[Shape, Layout | None, Array]:
     """The shape and the layout of a result of `arrays`, and one of them that is on its device."""
     if dist_arrays := [x for x in arrays if isinstance(x, DistArray)]:
-        layout = common_layout(
-            dist_arrays, tuple(x.shape for x in arrays if not isinstance(x, DistArray))
-        )
-        if isinstance(out, DistArray):
-            check_target(out, layout)
-        elif out is not None:
+        shapes = tuple(x.shape for x in arrays if not isinstance(x, DistArray))
+        layout = common_layout(dist_arrays, shapes, out if isinstance(out, DistArray) else None)
+        if out is not None and not isinstance(out, DistArray):
             raise TypeError(
                 "a distributed result cannot be written into a plain array. "
                 "Make the target a DistArray, or use .local or .gather()."
@@ -157,9 +162,8 @@ def _note_use(operands: list[Array], outs: list[Array]) -> None:
     dist_arrays = [x for x in (*operands, *outs) if isinstance(x, DistArray)]
     if dist_arrays and dist_arrays[0].layout._group.checks:
         compare_operands(dist_arrays[0], "a fused function", [*operands, *outs])
-    note_reads(operands)
     for out in outs:
-        _copies.note_write(_block(out))
+        _held.refuse_write(_block(out))
 
 
 def _avoid_overlaps(passes: Sequence[_Pass]) -> list[tuple[Array, Array]]:

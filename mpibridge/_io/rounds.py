@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from .. import _boxes
+from .. import _boxes, _transport
 from .._array import DistArray
 from .._boxes import Box, Boxes
 from .._device import Array
 from .._geometry import moves
-from .._runtime import Group
-from .._transport import Mover, Task
 from . import raw
 
 
@@ -30,7 +28,7 @@ def rounds(u: DistArray) -> Iterator[list[tuple[Box, Array]]]:
     owned = tuple(box if partition.holds_first_copy(rank) else nothing for rank, box in boxes)
     for tiles in _dealt_tiles(u):
         block = u.xp.empty(_boxes.extent(tiles[group.rank]), u.dtype)
-        _move(owned, tiles, u.local, block, group)
+        _transport.run(group, moves.plan(owned, tiles, group.rank), u.local, block)
         yield [(tiles[group.rank], block)] if block.size else []
 
 
@@ -46,7 +44,7 @@ def fill_in_rounds(u: DistArray, read: Callable[[Box, Array], None], call: str) 
             block = u.xp.empty(_boxes.extent(tiles[group.rank]), u.dtype)
             if block.size:
                 read(tiles[group.rank], block)
-        _move(tiles, partition.boxes, block, u.local, group)
+        _transport.run(group, moves.plan(tiles, partition.boxes, group.rank), block, u.local)
 
 
 def _dealt_tiles(u: DistArray) -> Iterator[Boxes]:
@@ -67,7 +65,3 @@ def _interleaves_finely(u: DistArray) -> bool:
     last_cut = max((axis for axis in range(u.ndim) if sizes[axis] < u.shape[axis]), default=0)
     runs, length = math.prod(sizes[:last_cut]), math.prod(sizes[last_cut:])
     return runs > 1 and length * u.dtype.itemsize < raw.SHORT_RUN
-
-
-def _move(held: Boxes, wanted: Boxes, source: Array, target: Array, group: Group) -> None:
-    Mover(group, [Task(moves.plan(held, wanted, group.rank), source, target)]).run()

@@ -10,23 +10,23 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray
-from .._array._elementwise import align
+from .._array._aligning import Operands, is_shifted
 from .._boxes import Shape
 from .._device import Array
+from .._geometry import places
+from .._layout import Layout
 from .placing import (
     Axes,
     Operand,
     as_array,
     block_on,
-    first_distributed,
     keeping_whole,
     moved,
     partition_of,
+    selection_of,
     shape_only,
-    watched_copy,
-    wrapped,
 )
-from .reshaping import reshape
+from .reshaping import reshape, stand_in_for_view
 from .topics import AXES
 
 
@@ -59,9 +59,8 @@ def matrix_transpose(x: DistArray) -> DistArray:
 def expand_dims(a: DistArray, axis: Axes) -> DistArray:
     shape = np.expand_dims(shape_only(a), axis).shape
     added = normalize_axis_tuple(axis, len(shape))
-    kept = [new for new in range(len(shape)) if new not in added]
-    block = a._local[tuple(None if new in added else slice(None) for new in range(len(shape)))]
-    return wrapped(a, block, partition_of(a).renumber(shape, dict(enumerate(kept))))
+    index = tuple(None if new in added else slice(None) for new in range(len(shape)))
+    return a._selected(selection_of(a._layout, index))
 
 
 _ADDED_AXES = {
@@ -107,15 +106,31 @@ def broadcast_to(array: DistArray, shape: Axes, subok: bool = False) -> DistArra
     is_local = all(old.shape[axis] == new_shape[axis + shift] for axis in old.split)
     with array._collective("numpy.broadcast_to", hot=is_local) as call:
         call.agree(shape=new_shape)
-        return DistArray._wrap(_read_only(block_on(array, layout, array.device)), layout)
+        block = _read_only(block_on(array, layout, array.device))
+    if is_local:
+        return _broadcast_view(array, block, layout)
+    return stand_in_for_view(DistArray._wrap(block, layout), array)
 
 
-@AXES.local(np.broadcast_arrays)
+def _broadcast_view(u: DistArray, block: Array, layout: Layout) -> DistArray:
+    axes = zip(range(u.ndim - len(layout.shape), u.ndim), layout.shape, strict=True)
+    spanned = tuple(axis if axis >= 0 and u.shape[axis] == n else None for axis, n in axes)
+    return u._view(block, layout, places.whole(u.shape, spanned))
+
+
+@AXES.like_indexing(np.broadcast_arrays)
 def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[DistArray, ...]:
-    layout, parts = align([as_array(x) for x in args])
-    xp, shape = first_distributed(*args).xp, layout.local_shape
-    blocks = (part if part.shape == shape else xp.broadcast_to(part, shape) for part in parts)
-    return tuple(DistArray._wrap(block, layout) for block in blocks)
+    operands = Operands([as_array(x) for x in args])
+    layout = operands.layout
+
+    def broadcast(x: Array) -> DistArray:
+        if not isinstance(x, DistArray):
+            return DistArray._wrap(block_on(x, layout, operands.device), layout)
+        if not is_shifted(x, layout):
+            return _broadcast_view(x, block_on(x, layout, x.device), layout)
+        return x if x.shape == layout.shape else broadcast_to(x, layout.shape)
+
+    return tuple(map(broadcast, operands.values))
 
 
 def unstack(x: DistArray, *, axis: int = 0) -> tuple[Array, ...]:
@@ -125,7 +140,7 @@ def unstack(x: DistArray, *, axis: int = 0) -> tuple[Array, ...]:
             call.agree(axis=axis)
             if (partition := keeping_whole(partition_of(x), [axis])) is None:
                 return tuple(x[index] for index in range(len(x)))
-            x = watched_copy(moved(x, partition), x)
+            x = stand_in_for_view(moved(x, partition), x)
     return tuple(moveaxis(x, axis, 0))
 
 

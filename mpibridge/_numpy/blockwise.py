@@ -11,9 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from .. import _device
-from .._array import DistArray, _copies
+from .._array import DistArray, _held
+from .._array._aligning import Operands
 from .._array._dispatch import dispatch, unsupported
-from .._array._elementwise import align, apply, check_target, compare_operands, note_reads
+from .._array._elementwise import apply, compare_operands
+from .._array._links import after_write
 from .._array._outputs import Casting, deliver
 from .._device import Array
 from .axes import broadcast_to, moveaxis
@@ -154,9 +156,9 @@ def angle(z: DistArray, deg: bool = False) -> Array:
 
 
 def _into(result: DistArray, out: DistArray | None) -> Array:
-    """As `deliver`, but as with a ufunc `out` must be split alike, so that nothing is sent."""
+    """As `deliver`, but as with a ufunc `out` must be split along the same axes."""
     if isinstance(out, DistArray):
-        check_target(out, align([result, out])[0])
+        Operands([result], out)
     return deliver(result, out)
 
 
@@ -203,11 +205,17 @@ def copyto(
     np.copyto(converted, tiny_value, casting, np.ones(1, mask.dtype if np.ndim(where) else bool))
     if dst._layout._group.checks:
         compare_operands(dst, "numpy.copyto", [dst, value, mask])
-    layout, (_, part, chosen) = align([dst, converted[0] if np.isscalar(value) else value, mask])
-    check_target(dst, layout)
-    note_reads([value, mask])
-    _copies.note_write(dst._local)
-    _device.assign(dst._local, part, None if where is True else chosen.astype(bool, copy=False))
+    operands = Operands([converted[0] if np.isscalar(value) else value, mask], dst)
+    _held.before_write(block := dst._local)
+
+    def assign(cell: tuple[slice, ...], parts: list[Array]) -> None:
+        part, chosen = parts
+        _device.assign(
+            block[cell], part, None if where is True else chosen.astype(bool, copy=False)
+        )
+
+    operands.in_cells(assign, [block])
+    after_write(dst)
 
 
 @BLOCKWISE.local(np.putmask)
@@ -273,9 +281,9 @@ def cross(
     )
     if has_moved:
         fields = _with_whole_vectors(fields)
-    layout, parts = align(fields)
+    operands = Operands(fields)
+    layout, parts = operands.layout, operands.parts()
     xp, axisc = first_distributed(*fields).xp, normalize_axis_index(axisc, len(layout.shape))
-    note_reads(fields)
     p, q = (xp.moveaxis(part, -1, 0) for part in parts)
     components = [p[i - 2] * q[i - 1] - p[i - 1] * q[i - 2] for i in range(3)]
     block = xp.moveaxis(xp.stack(components, axisc), axisc, -1)

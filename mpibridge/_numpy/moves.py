@@ -11,14 +11,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from .. import _boxes, _device
+from .. import _boxes, _device, _transport
 from .._array import DistArray
-from .._array._elementwise import align
+from .._array._aligning import Operands
 from .._array._outputs import Casting, deliver
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._geometry import moves
-from .._transport import Mover, Task
 from .axes import at_least, expand_dims
 from .order_statistics import sum_over_ranks
 from .padding import pad
@@ -48,18 +47,22 @@ MOST_COPIES = 2**62
 """The longest axis that `repeat` makes, so that its sums of counts cannot overflow."""
 
 
-@MOVES.collective(np.roll)
+@MOVES.shifting(np.roll)
 def roll(a: DistArray, shift: ArrayLike, axis: Axes | None = None) -> DistArray:
-    shift = _device.put(shift, "cpu")
-    np.roll(tiny_like(a), shift, axis)
-    if axis is None:
-        return placed(reshaped(roll(flat(a), shift, 0), a.shape), partition_of(a))
-    shifts = [0] * a.ndim
-    for step, along in np.broadcast(shift, axis):
+    if type(shift) is int and type(axis) is int:
+        steps = [(shift, normalize_axis_index(axis, a.ndim))]
+    else:
+        shift = _device.put(shift, "cpu")
+        np.roll(tiny_like(a), shift, axis)
+        if axis is None:
+            return placed(reshaped(roll(flat(a), shift, 0), a.shape), partition_of(a))
+        steps = list(np.broadcast(shift, axis))
+    shifts, layout = [0] * a.ndim, a._layout
+    for step, along in steps:
         shifts[along] += int(step)
-    result = allocated(a, partition_of(a))
-    plan = _plan_of_roll(partition_of(a), tuple(shifts), a._layout._group.rank)
-    Mover(a._layout._group, [Task(plan, a._local, result._local)]).run()
+    result = allocated(a, layout._partition)
+    plan = _plan_of_roll(layout._partition, tuple(shifts), layout._group.rank)
+    _transport.run(layout._group, plan, a._local, result._local)
     return result
 
 
@@ -149,7 +152,8 @@ def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None =
     shapes = [np.shape(array) for array in arrays]
     if len(set(shapes)) != 1:
         raise ValueError(f"all input arrays must have the same shape, but have {shapes}.")
-    layout, parts = align(arrays)
+    operands = Operands(arrays)
+    layout, parts = operands.layout, operands.parts()
     shape, first = layout.shape, first_distributed(*arrays)
     axis, xp = normalize_axis_index(axis, len(shape) + 1), first.xp
     block = xp.stack([xp.broadcast_to(p, layout.local_shape) for p in parts], axis, dtype=dtype)

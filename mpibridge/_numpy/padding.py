@@ -120,7 +120,7 @@ def _pairs(values: ArrayLike | dict[int, ArrayLike], ndim: int) -> Array:
     return np.broadcast_to(values, (ndim, 2))
 
 
-@MOVES.collective(np.pad)
+@MOVES.shifting(np.pad)
 def pad(
     array: DistArray,
     pad_width: ArrayLike | dict[int, ArrayLike],

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device
-from .._array import DistArray, _copies
+from .._array import DistArray, _held
 from .._array._dispatch import distributed
 from .._array._indexing import plain_value
 from .._array._outputs import deliver
-from .._array._selection import has_arrays, reaches_across
+from .._array._selection import has_arrays
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
@@ -64,6 +64,8 @@ def _layout_of_entries(u: DistArray, index: Picking, in_c_order: bool = False) -
     first = next((axis for axis, n in enumerate(index.shape) if n > 1), 0)
     for array in distributed(index.arrays):
         axes = array._layout._partition.axes
+        if array._layout._is_lopsided:
+            continue
         if array.shape == index.shape and (axes == (first,) if in_c_order else None not in axes):
             return like._with(array._layout._partition)
     axis = first if in_c_order else index.shape.index(max(index.shape))
@@ -174,8 +176,7 @@ def _rows_to_write(value: Array, layout: Layout, index: Picking, device: str) ->
 def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | None) -> None:
     """Assign, or apply ``ufunc.at``. Except for sums, repeated entries arrive in C order."""
     with u._layout._group.agreeing("writing through index arrays"):
-        if not _device.writeable(u._local):
-            raise ValueError("assignment destination is read-only")
+        _held.before_write(u._local)
     index = read_index(key, u._layout)
     part, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(part, index)
@@ -202,9 +203,7 @@ def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | Non
     with u._layout._group.agreeing("writing through index arrays"):
         if failures:
             raise failures[0]
-    _copies.note_write(u._local)
-    if table is not part or reaches_across(list(index.slices), partition_of(u)):
-        u[index.slices] = moveaxis(table, range(count), index.axes)
+    u[index.slices] = moveaxis(table, range(count), index.axes)  # It may be a copy.
 
 
 @BY_VALUE.collective(operator.setitem)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Collection, Iterator, Sequence
 
@@ -10,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _boxes, _device, _transport
-from .._array import DistArray, _copies
-from .._array._elementwise import broadcast, part_on
-from .._array._selection import Selection
+from .._array import DistArray
+from .._array._indexing import fetched_part
+from .._array._selection import Selection, plain_part, select
 from .._boxes import Box, Boxes, Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_same_particles
@@ -69,7 +68,8 @@ def allocated(like: DistArray, partition: Partition, dtype: DTypeLike | None = N
 
 def resized(u: DistArray, shape: Shape) -> Partition:
     """Split along the same axes as `u`, and evenly along those whose length changes."""
-    return partition_of(u).resplit(shape, partition_of(u).axes)
+    old = u._layout._balanced if math.prod(shape) > u.size else partition_of(u)
+    return old.resplit(shape, old.axes)
 
 
 def slabs(like: DistArray, shape: Shape, axis: int = 0) -> Partition:
@@ -136,12 +136,14 @@ def balanced_and_whole(u: DistArray, axes: Collection[int]) -> Partition | None:
 
 
 def window(u: DistArray, box: Box) -> DistArray:
-    """A view of a box of `u`. Its elements stay on their ranks, so its blocks are uneven."""
-    index = tuple(
-        slice(max(start - corner, 0), max(stop - corner, 0))
-        for (start, stop), (corner, _) in zip(box, u._layout._box, strict=True)
-    )
-    return wrapped(u, u._local[index], partition_of(u).window(box))
+    """A view of a box of `u`, which is a `DistArray` even if no axis is split."""
+    return u._selected(selection_of(u._layout, _boxes.slices(box)))
+
+
+def selection_of(layout: Layout, index: tuple[slice | None, ...] = ()) -> Selection:
+    selection = select(layout, index)
+    assert selection is not None
+    return selection
 
 
 def axis_window(u: DistArray, axis: int, start: int, stop: int) -> DistArray:
@@ -174,33 +176,13 @@ def block_on(x: Operand, layout: Layout, device: str) -> Array:
 
     `x` is moved if it is split in another way than `layout`.
     """
-    x, xp, partition = as_array(x), _device.namespace(device), layout._partition
+    x, xp, everything = as_array(x), _device.namespace(device), selection_of(layout)
     if isinstance(x, DistArray):
         check_same_particles([layout, x._layout])
-    everything = Selection([slice(None)] * len(layout.shape), layout)
-    wanted = everything.wanted(x.shape, layout._group.rank)
-    if not isinstance(x, DistArray):
-        part = _device.put(x[(*_boxes.slices(wanted), ...)], device)
-    elif _is_aligned(x, partition):
-        part = part_on(x, layout, device)
+        part = fetched_part(x, everything, None)
     else:
-        part = read_boxes(x, everything.wanted_by_all(x.shape))
+        part = _device.put(x[plain_part(everything, x.shape)], device)
     if 0 in layout.local_shape:
         return xp.empty(layout.local_shape, x.dtype)
     part = part.reshape(part.shape[max(0, part.ndim - len(layout.shape)) :])
     return part if part.shape == layout.local_shape else xp.broadcast_to(part, layout.local_shape)
-
-
-def _is_aligned(x: DistArray, partition: Partition) -> bool:
-    with contextlib.suppress(ValueError):
-        return broadcast((partition, partition_of(x)), ()) == partition
-    return False
-
-
-def watched_copy(copy: DistArray, u: DistArray) -> DistArray:
-    """Mark `copy` as a copy of `u` where NumPy gives a view, so that a lost write warns."""
-    if not u.size:
-        return copy
-    everything = _copies.Place.of(u._local, Selection([slice(None)] * u.ndim, u._layout))
-    block = _copies.watch(copy._local, u._local, everything, _copies.LOST_IN_A_CALL)
-    return DistArray._wrap(block, copy._layout)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from fractions import Fraction
+from typing import cast
 
 import numpy as np
 
 from .. import _boxes, _device
 from .._array import DistArray
 from .._array._dispatch import unsupported
+from .._array._indexing import linked
 from .._boxes import Shape
 from .._device import Array
 from .._geometry.reshaping import Reshaping, fitting
-from .placing import allocated, move_into, partition_of, shape_only, slabs, watched_copy, wrapped
+from .placing import allocated, move_into, partition_of, selection_of, shape_only, slabs, wrapped
 from .topics import MOVES
 
 
@@ -55,9 +58,13 @@ def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool 
     if copy is False and not (is_view and is_view_in_numpy):
         raise ValueError(f"{u.layout!r} cannot take the shape {shape} without a copy.")
     if is_view and is_view_in_numpy and not copy:
-        return result
-    result = result.copy() if shares_memory else result
-    return watched_copy(result, u) if is_view_in_numpy and not copy else result
+        return u._reshaped_view(result._local, result._layout)
+    result = (
+        DistArray._wrap(_device.copy(result._local), result._layout._in_c_order)
+        if shares_memory
+        else result
+    )
+    return stand_in_for_view(result, u) if is_view_in_numpy and not copy else result
 
 
 def flat(u: DistArray) -> DistArray:
@@ -100,22 +107,53 @@ def _fill_run(run: Array, u: DistArray, boxes_by_rank: list[list[_boxes.Box]]) -
 
 def _numpy_gives_view(u: DistArray, shape: Shape) -> bool:
     """Whether the axes that merge would follow each other in the memory of the whole array."""
-    block = u._whole_block  # A halo makes no gaps in the whole array.
-    if not block.size:
-        return True
+    strides = _strides_in_numpy(u)
     new_starts = {math.prod(shape[:axis]) for axis in range(len(shape) + 1)}
     axes = [axis for axis, n in enumerate(u.shape) if n > 1]
-    return all(
+    return strides is None or all(
         math.prod(u.shape[:inner]) in new_starts
-        or block.strides[outer]
-        == block.strides[inner] * math.prod(block.shape[outer + 1 : inner + 1])
+        or strides[outer] == strides[inner] * u.shape[inner]
         for outer, inner in itertools.pairwise(axes)
     )
 
 
 def _has_no_gaps(u: DistArray) -> bool:
     """Whether neighbours along the last axis that has any would also be neighbours in memory."""
-    block, last = u._whole_block, max((a for a, n in enumerate(u.shape) if n > 1), default=None)
-    if last is None or not block.size:
-        return True
-    return bool(block.strides[last] == u.itemsize * math.prod(block.shape[last + 1 :]))
+    strides, last = (
+        _strides_in_numpy(u),
+        max((a for a, n in enumerate(u.shape) if n > 1), default=None),
+    )
+    return last is None or strides is None or strides[last] == u.itemsize
+
+
+def _strides_in_numpy(u: DistArray) -> list[int] | None:
+    """The strides that `u` would have if one rank held all. None if this rank cannot tell."""
+    place = u._place
+    if u._root is not None and place is not None and place.frame is None:
+        outer = _strides_in_numpy(u._root)
+        return outer and [0 if a is None else outer[a] * place.ranges[a].step for a in place.axes]
+    block = u._whole_block  # A halo makes no gaps in the whole array.
+    if not block.size:
+        return None
+    # From the fastest axis on, each stride grows by the lengths that the faster ones lack here.
+    strides, growth = list(block.strides), Fraction(1)
+    for axis in sorted(
+        range(u.ndim), key=lambda a: (abs(block.strides[a]), block.shape[a] > 1, -a)
+    ):
+        strides[axis] = int(strides[axis] * growth)
+        growth *= Fraction(u.shape[axis], block.shape[axis])
+    return strides
+
+
+def stand_in_for_view(copy: DistArray, u: DistArray) -> DistArray:
+    """Link `copy`, which has the elements of `u` in the same C order, to `u`."""
+    if not u.size:
+        return copy
+
+    def write_back(source: DistArray, changed: DistArray) -> None:
+        with source._collective("a write into a reshaped array") as call:
+            call.agree()
+            source[...] = reshaped(changed, source.shape)
+
+    fresh = DistArray._wrap(copy._local, copy._layout)
+    return cast(DistArray, linked(fresh, u, selection_of(u._layout), write_back))

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import _boxes, _device
-from .._array import DistArray, _copies, check_array
+from .._array import DistArray, check_array
 from .._array._base import check_dtype
-from .._array._dispatch import unsupported
+from .._array._dispatch import described, unsupported
 from .._boxes import Shape
 from .._device import Array
 from .._layout import integers
@@ -27,7 +27,6 @@ from .placing import (
     block_on,
     first_distributed,
     partition_of,
-    placed,
     read_boxes,
     resized,
     shape_only,
@@ -59,7 +58,7 @@ def _only_along(u: DistArray, axis: int, count: int) -> Shape:
     return with_length((0,) * u.ndim, axis, count)
 
 
-@MOVES.collective(np.diff)
+@MOVES.shifting(np.diff)
 def diff(
     a: Operand,
     n: int = 1,
@@ -75,12 +74,23 @@ def diff(
         parts = [as_array(x) for x in (prepend, u, append) if x is not None]
         layer = with_length(u.shape, axis, 1)
         u = concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in parts], axis)
-    new = resized(u, with_length(u.shape, axis, max(u.shape[axis] - n, 0)))
-    block = read_boxes(u, widened(new, (0,) * u.ndim, _only_along(u, axis, n), u.shape))
-    return wrapped(u, u.xp.diff(block, n, axis), new)
+    subtract: Callable[..., Array] = np.not_equal if u.dtype == bool else np.subtract
+    for _ in range(min(n, max(u.shape[axis], 1))):
+        later, earlier = _neighbours(u, axis)
+        dtype = np.diff(tiny_like(u), axis=axis).dtype
+        u = subtract(later, earlier, out=allocated(u, resized(u, later.shape), dtype))
+    return u
 
 
-@MOVES.collective(np.gradient)
+def _neighbours(u: Array, axis: int) -> tuple[Array, Array]:
+    """The views without the first and without the last point along `axis`."""
+    if not isinstance(u, DistArray):
+        return tuple(u[(slice(None),) * axis + (part,)] for part in np.s_[1:, :-1])
+    length = u.shape[axis]
+    return axis_window(u, axis, 1, length), axis_window(u, axis, 0, max(length - 1, 0))
+
+
+@MOVES.shifting(np.gradient)
 def gradient(
     f: Operand,
     *varargs: Operand,
@@ -95,6 +105,9 @@ def gradient(
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"{len(varargs)} spacings do not fit {len(axes)} axes.")
+    if coordinates := [x for x in spacings if np.ndim(x)]:
+        with f._collective("numpy.gradient") as call:
+            call.agree(coordinates=described(coordinates))
     slopes = tuple(_slope(f, *pair, edge_order) for pair in zip(axes, spacings, strict=True))
     return slopes[0] if len(slopes) == 1 else slopes
 
@@ -136,25 +149,13 @@ def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int
         steps = np.diff(as_array(x), axis=0 if np.ndim(x) == 1 else axis_of_x)
         if steps.ndim == 1:
             steps = np.expand_dims(steps, tuple(a for a in range(values.ndim) if a != axis))
-    sums = _sums_of_neighbours(values, axis)
+    sums = np.add(*_neighbours(values, axis))
     if np.ndim(steps):
         shape = np.broadcast_arrays(shape_only(steps), shape_only(sums))[0].shape
         leader = broadcast_to(first_distributed(sums, steps), shape)
         blocks = (block_on(term, leader.layout, leader.device) for term in (steps, sums))
         steps, sums = (DistArray._wrap(block, leader.layout) for block in blocks)
     return (steps * sums / 2.0).sum(axis - values.ndim)
-
-
-def _sums_of_neighbours(y: Array, axis: int) -> Array:
-    count = max(y.shape[axis] - 1, 0)
-    if not isinstance(y, DistArray):
-        return y.take(np.arange(count), axis) + y.take(np.arange(count) + 1, axis)
-    new = resized(y, with_length(y.shape, axis, count))
-    ends = (
-        axis_window(y, axis, y.shape[axis] - count, y.shape[axis]),
-        axis_window(y, axis, 0, count),
-    )
-    return placed(ends[0], new) + placed(ends[1], new)
 
 
 def map_overlap(
@@ -201,7 +202,6 @@ def map_overlap(
         call.agree(depth=depths, mode=modes, cval=fill.item())
         if not u.size:
             return u.copy()
-        _copies.note_read(u._local)
         margins = [(depth, depth) for depth in depths]
         extended = padded(
             u, margins, modes, [(fill, fill) if m == "constant" else (None, None) for m in modes]

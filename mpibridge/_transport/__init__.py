@@ -3,7 +3,7 @@
 from .choice import SHARED_FROM, Choice, choose, obstacle, takes_all_ranks
 from .memory import Memory
 from .messages import Transfer, allgather
-from .mover import Mover, Task, move_into, moved
+from .mover import Mover, Task, move_into, moved, run
 from .transport import Transport
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "move_into",
     "moved",
     "obstacle",
+    "run",
     "takes_all_ranks",
 ]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .. import _boxes, _device, _runtime
 from .._boxes import Boxes, Partition, Shape
 from .._device import Array
@@ -137,6 +139,15 @@ def _without(parcels: Parcels, peers: dict[int, Slot]) -> Parcels:
     return {peer: theirs for peer, theirs in parcels.items() if peer not in peers}
 
 
+def run(group: _runtime.Group, move: Move, source: Array, target: Array) -> None:
+    """Run one move once. Collective."""
+    if move.sends or move.receives or move.traffic or not isinstance(source, np.ndarray):
+        Mover(group, [Task(move, source, target)]).run()
+        return
+    for old, new in move.kept:
+        target[_boxes.slices(new)] = source[_boxes.slices(old)]
+
+
 def move_into(
     target: Array,
     block: Array,
@@ -146,9 +157,7 @@ def move_into(
     periods: Shape | None = None,
 ) -> None:
     """Fill `target` with the box that this rank wants of an array under `source`. Collective."""
-    Mover(
-        group, [Task(moves.from_blocks(source, wanted, group.rank, periods), block, target)]
-    ).run()
+    run(group, moves.from_blocks(source, wanted, group.rank, periods), block, target)
 
 
 def moved(

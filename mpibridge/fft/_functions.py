@@ -6,12 +6,13 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, SupportsIndex
+from typing import NamedTuple, SupportsIndex, cast
 
 import numpy as np
 
 from .. import _device, _settings, _transport
 from .._array import DistArray, check_array, check_out
+from .._array._outputs import computed_into
 from .._boxes import Shape
 from .._layout import Layout, integers
 from . import _engines
@@ -124,7 +125,7 @@ def end_layouts(
     modes = spectral_shape(shape, axes[-1] if function.halves else None)
     first, last = (shape, modes) if function.forward else (modes, shape)
     is_inverse = function.forward if function.is_hermitian else not function.forward
-    start = given._partition.resplit(first, given._partition.axes)
+    start = given._balanced.resplit(first, given._partition.axes)
     end = rotated(start, last, axes, -1 if is_inverse else 1)
     check_blocks(start, end)
     return given._with(start), given._with(end)
@@ -178,14 +179,15 @@ def transform(
         identity = physical._partition, spectral._partition, _device.gpu_of(x.local)
         chosen = _engine(engine, wanted, identity)
         chosen.prepare(forward)
-        call.agree()
+        call.agree(out=out._layout if out is not None and not out._layout._is_like(end) else None)
         chosen.connect()
         if not start._is(x.layout):
             block = _transport.moved(x.local, x.layout._partition, start._partition, group)
             x = DistArray._wrap(block, start)
-        if function.is_hermitian:
-            return _run_with_other_sign(chosen, forward, x, out)
-        return chosen.run(forward, x, out)
+        run = (
+            functools.partial(_run_with_other_sign, chosen) if function.is_hermitian else chosen.run
+        )
+        return cast(DistArray, computed_into(out, end, functools.partial(run, forward, x)))
 
 
 def _run_with_other_sign(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from .. import _device
 from .._array import DistArray, check_array, check_out
+from .._array._aligning import recut
+from .._array._outputs import computed_into
 from .._boxes import Shape
 from .._layout import Layout
-from .._runtime import Collective
+from .._runtime import Collective, fingerprint
 from . import _engines
 from ._kinds import Inexact
 from ._planner.bands import Bands
@@ -50,6 +53,7 @@ class Runner:
         self._group, self._ndim = transform.physical._group, len(transform.physical.shape)
         self.on_its_gpu = _device.here(transform.device)
         self.engine = _prepared(_engines.make(name, transform, bands))
+        self._fingerprints = fingerprint(notes, False), fingerprint(notes, True)
         self._single = self.engine, _Ends.of(transform)
         self._stacked: dict[Shape, tuple[Transformer, _Ends]] = {}
 
@@ -68,7 +72,11 @@ class Runner:
                 call.agree()
             engine, ends = known or self._add(stack)
             ends.check(forward, u, out)
-            return engine.run(forward, u, out)
+            self._group.digest.add(self._fingerprints[forward] + sum(stack))
+            (start, _), (end, _) = ends[:2] if forward else ends[1::-1]
+            u = recut(u, start)
+            result: DistArray = computed_into(out, end, functools.partial(engine.run, forward, u))
+            return result
 
     def _add(self, stack: Shape) -> tuple[Transformer, _Ends]:
         """Collective. All ranks have made the same calls, so they keep the same engines."""

@@ -101,8 +101,9 @@ class Contraction:
 
     def _shared_loops(self) -> Partition:
         """A partition with an axis for each label, cut as the leader is."""
-        u, labels = self._leader
-        split, old = self._leader.split_labels, partition_of(u)
+        u: DistArray = self._leader.array
+        labels = self._leader.labels
+        split, old = self._leader.split_labels, u._layout._balanced
         if len(set(split)) < len(split):  # A label can be cut only once, also in a diagonal.
             old = slabs(u, u.shape, min(old.split))
         # Where the leader's split axis is broadcast, the cuts become even.

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device, _transport
-from .._array import DistArray, _combine, check_array
+from .._array import DistArray, _combine, _held, check_array
 from .._array._dispatch import unsupported
+from .._array._links import after_write
 from .._device import Array
-from .._numpy.placing import partition_of, slabs, wrapped
+from .._numpy.placing import partition_of, placed, slabs, wrapped
 from .._numpy.topics import PRODUCTS
 
 
@@ -55,7 +56,10 @@ def diag(v: DistArray, k: int = 0) -> Any:
         column = _combine.reduce(v, column, "sum", (1,), v.dtype)
     first, count = _span(v.shape, k)
     whole = wrapped(v, column[:, 0], partition.collapse([1], keepdims=False))
-    return whole[first : first + count]
+    diagonal = whole[first : first + count]
+    if not isinstance(diagonal, DistArray):
+        return diagonal
+    return placed(diagonal, partition_of(diagonal).evened)
 
 
 @PRODUCTS.collective(np.trace)
@@ -77,8 +81,7 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
             if a.ndim > 2
             else ValueError("array must be at least 2-d")
         )
-    if not _device.writeable(a.local):
-        raise ValueError("the array is read-only.")
+    _held.before_write(a._local)
     if isinstance(val, DistArray):
         if val.shape != (min(a.shape),):
             raise ValueError(
@@ -95,3 +98,4 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
         values = val[np.arange(first, first + len(square)) % max(val.size, 1)] if val.size else val
     if values.size:
         a.xp.fill_diagonal(square, _device.put(values, a.device))
+    after_write(a)

@@ -20,9 +20,8 @@ from .._numpy.placing import (
     moved,
     partition_of,
     slabs,
-    watched_copy,
-    wrapped,
 )
+from .._numpy.reshaping import stand_in_for_view
 from .._numpy.topics import PRODUCTS
 from ._contraction import LETTERS, Term, contract, label_lengths
 from ._dots import rehearse
@@ -58,10 +57,11 @@ def einsum(
 
 def _view(term: Term, output: str) -> DistArray:
     """Where nothing is multiplied or summed, NumPy gives a view: a transpose or a diagonal."""
-    u, labels = term
+    u: DistArray = term.array
+    labels = term.labels
     lengths = label_lengths("numpy.einsum", [term])
     if len(set(term.split_labels)) < len(term.split_labels):  # No layout describes that diagonal.
-        u = watched_copy(moved(u, slabs(u, u.shape, min(partition_of(u).split))), u)
+        u = stand_in_for_view(moved(u, slabs(u, u.shape, min(partition_of(u).split))), u)
     old = partition_of(u)
     ours = {labels[axis]: slice(*u._layout._box[axis]) for axis in old.split}
     square = tuple(
@@ -70,7 +70,8 @@ def _view(term: Term, output: str) -> DistArray:
     )
     shape = tuple(lengths[label] for label in output)
     new = old.renumber(shape, {axis: output.index(labels[axis]) for axis in old.split})
-    return wrapped(u, u.xp.einsum(f"{labels}->{output}", u._local[square]), new)
+    block = u.xp.einsum(f"{labels}->{output}", u._local[square])
+    return u._reshaped_view(block, u._layout._with(new))
 
 
 def _as_text(arguments: Sequence[Array]) -> tuple[Array, ...]:

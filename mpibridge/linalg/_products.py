@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _boxes, _device, _runtime, _transport
 from .._array import DistArray, check_array
+from .._array._aligning import evenly
 from .._array._combine import summing_dtype
 from .._array._core import SparseMatrix
 from .._array._dispatch import described, distributed, unsupported
@@ -45,6 +46,7 @@ def _matrix(x: Any, vector_as_row: bool = False) -> Matrix:
     """An operand as a matrix that is split along one axis at most. Collective."""
     axis, edges, block = None, (), x
     if isinstance(x, DistArray):
+        x = evenly(x)
         partition, group, block = partition_of(x), x.layout._group, x.local
         if partition.split and len(partition.grid) > 1:
             partition = slabs(x, x.shape, min(partition.split))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _device
 from .._array import DistArray, check_array
+from .._array._aligning import recut
 from .._array._creation import along
 from .._boxes import Partition
 from .._device import Array
@@ -69,7 +70,7 @@ def shell_spectrum(
         if edges is not None and (edges.ndim != 1 or edges.size < 2 or not all(np.diff(edges) > 0)):
             raise ValueError(f"bins must be two or more edges that rise, but is {bins!r}.")
         call.agree(bins=None if edges is None else edges.tolist(), counts=bool(return_counts))
-        transform = plan._transform
+        transform, ours = plan._transform, recut(ours, plan.spectral_layout.stacked(*stack))
         energy = _weighted_product(ours, theirs, *_parseval(plan))
         if others := [a for a in range(ours.ndim) if a - len(stack) not in transform.axes]:
             energy = energy.sum(tuple(others), keepdims=True)

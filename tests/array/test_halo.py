@@ -127,3 +127,30 @@ def test_bad_arguments():
     ]:
         with refused(kind, match):
             mb.zeros(layout, **options)
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_an_array_that_has_lost_its_halo_says_so():
+    u = mb.ones(mb.slab((6, 4)), halo=(1, 2), periodic=(False, True))
+    assert (u.copy().halo, u.periodic) == ((1, 2), (False, True))
+    assert mb.ones(u.layout, periodic=False).astype(int).periodic == (False, False)
+    u = u + 0.1
+    assert u.halo == (0, 0)
+    for call in (u.exchange_halo, u.accumulate_halo, lambda: u.exchanging_halo().__enter__()):
+        with pytest.raises(ValueError, match=r"has no halo.*u \+= x"):
+            call()
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_a_view_keeps_the_halo_of_the_axes_that_it_keeps_whole():
+    a = sample((2, 5, 4))
+    field = with_halo(a, mb.slab((5, 4)).stacked(2), (0, 1, 2))
+    u, v = field
+    v.exchange_halo()
+    padded = np.pad(a[1], [(1, 1), (2, 2)], "wrap")
+    same(field.padded[1], mine(padded, v.layout, (1, 2)))
+    same(v.T.padded, mine(padded, v.layout, (1, 2)).T)
+    same(v[:, 1:3].padded, mine(padded[:, 3:5], v[:, 1:3].layout, (1, 0)))
+    assert (u[1:, None].halo, u[1:, 2].halo) == ((0, 0, 2), (0,))
+    with refused(ValueError, "no halo"):
+        u[1:, 2].exchange_halo()

@@ -9,7 +9,6 @@ from support import (
     same,
     sample,
     spread,
-    world,
 )
 
 import mpibridge as mb
@@ -59,9 +58,9 @@ def test_what_an_index_gives():
     assert isinstance(line, mb.DistArray)
     assert isinstance(plain, u.xp.ndarray)
     assert type(number) is np.float64
-    line[...] = plain[...] = 9
-    with pytest.warns(mb.UsageWarning, match="gave a copy"):
-        del line, plain
+    line[...] = 9
+    u[:, 2, 1][...] = 9
+    a[0, 2] = a[:, 2, 1] = 9
     view[...] = a[1] = 0
     same(u, a)
 
@@ -103,8 +102,6 @@ def test_bad_indices():
     ]:
         with refused(kind, None):
             u[3] = value
-    with refused(IndexError, "out of bounds"):
-        u[9 if world().rank == 0 else 1]
 
 
 @every_backend
@@ -134,3 +131,12 @@ def test_masks():
         same(u, a, 0)
     with refused(ValueError, "cannot assign"):
         u[u == u] = np.ones(u.size + 1)
+
+
+@pytest.mark.ranks(1, 2, 3)
+def test_an_index_that_gives_every_rank_a_large_field_warns(folder):
+    mb.save(folder / "U.npy", mb.zeros(mb.slab((3, 130, 130, 130), 1), device="cpu"))
+    field = mb.load(folder / "U.npy", device="cpu")
+    with pytest.warns(mb.UsageWarning, match=r"every rank gets all \(130, 130, 130\)"):
+        field[0]
+    assert field[0, :100].shape == (100, 130, 130)

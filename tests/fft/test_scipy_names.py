@@ -83,6 +83,8 @@ def test_an_argument_that_is_bad_on_one_rank():
             (TypeError, "out must be a DistArray", {"out": np.ones((4, 10))}),
         ]:
             with refused(kind, match):
+                module.hfft(u, **options)
+            with refused((kind, ValueError), f"{match}|differs between ranks"):
                 module.hfft(u, **(options if odd else {}))
         if world().size > 1:
             with refused(ValueError, "differs between ranks"):

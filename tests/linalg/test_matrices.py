@@ -152,7 +152,7 @@ def test_bad_arguments():
         (ValueError, "do not fit", lambda: u @ 2),
         (TypeError, "stacks", lambda: u @ np.ones((2, 3, 3))),
         (ValueError, "out has shape", lambda: np.matmul(u, u.T, out=u)),
-        (TypeError, "cannot be written", lambda: np.matmul(u, 1j * np.eye(3), out=u)),
+        (TypeError, "cannot hold", lambda: np.matmul(u, 1j * np.eye(3), out=u)),
         (ValueError, r"\(m, d\)", lambda: mb.linalg.pairwise_distances(u, u.T)),
         (ValueError, "1- or 2-d", lambda: np.diag(u[None])),
         (np.exceptions.AxisError, "out of bounds", lambda: np.linalg.norm(u, 2, (0, 3))),

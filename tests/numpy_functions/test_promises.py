@@ -1,6 +1,5 @@
 """What a comparison of values cannot show: where results lie, and what is sent, held or refused."""
 
-import gc
 import tracemalloc
 import warnings
 
@@ -71,35 +70,24 @@ def test_any_reshape():
 @pytest.mark.parametrize(
     "call", ["u.ravel()", "u.reshape(4, 9)", "np.flip(u)", "np.unstack(u, axis=1)[0]"]
 )
-def test_a_write_into_what_numpy_makes_a_view_is_not_lost_quietly(call):
-    u = mb.zeros(mb.slab((6, 6), axis=1))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", mb.UsageWarning)
-        assert value_of(call, u=u).sum() == 0
-        gc.collect(0)
-        assert not caught
-        value_of(call, u=u)[...] = 1
-        gc.collect(0)
-    assert ["where NumPy gives a view" in str(w.message) for w in caught] == [True]
+def test_a_write_into_what_numpy_makes_a_view_reaches_the_array(call):
+    a = sample((6, 6))
+    u = spread(a, mb.slab(a.shape, axis=1))
+    for array in (u, a):
+        value_of(call, u=array)[1:] = 1
+    same(u, a)
 
 
 @pytest.mark.ranks(4)
 def test_all_ranks_agree_whether_a_reshape_is_a_view():
     """Within a halo, a block of one row has no gaps, and one of two rows has."""
     u = mb.zeros(mb.slab((5, 6)), halo=1)
-    with pytest.warns(mb.UsageWarning, match="where NumPy gives a view"):
-        u.reshape(-1)[...] = 1
-        gc.collect(0)
-    assert not u.any()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        v = mb.zeros(mb.slab((3, 4)))  # One block is empty.
-        for copy_in_numpy in (v.T.ravel(), v[:, :1].ravel(), v[:, ::2].ravel()):
-            copy_in_numpy += 1
-        del copy_in_numpy
-        gc.collect(0)
-    assert not caught
-    assert not v.any()
+    u.reshape(-1)[...] = 1
+    assert u.all()
+    v, w = mb.zeros(mb.slab((3, 4))), mb.zeros(mb.slab((3, 8), 1))  # One block of v is empty.
+    for copy_in_numpy in (v.T.ravel(), v[:, :1].ravel(), v[:, ::2].ravel(), w[:, 2:6].reshape(-1)):
+        copy_in_numpy += 1
+    assert not v.any() and not w.any()
 
 
 @pytest.mark.ranks(2)
@@ -113,8 +101,8 @@ def test_a_warning_that_is_an_error_reaches_every_rank():
 def test_arguments_that_differ_between_ranks_are_refused():
     u = mb.ones(mb.slab((6, 4)))
     for line in [
-        "np.roll(u, rank, 0)",
-        "np.pad(u, 1, constant_values=rank)",
+        "np.tile(u, rank)",
+        "np.gradient(u, np.arange(6) + rank, axis=0)",
         "np.histogram(u, np.arange(3) + rank)",
         "np.percentile(u, rank)",
         "np.sort(u, rank % 2)",

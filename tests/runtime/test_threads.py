@@ -78,7 +78,7 @@ def test_one_thread_after_another_and_operators_at_any_time():
         worker = threading.Thread(target=lambda: results.append(mb.fft.rfftn(u)))
         worker.start()
         while worker.is_alive():
-            u[:, 0] = (u * 1)[:, 0]
+            np.multiply(u[:, 0], 1, out=u[:, 0])
     for result in results:
         same(result, np.fft.rfftn(a))
     assert len(results) == 2
@@ -181,18 +181,14 @@ with contextlib.suppress(KeyError), mb.ones(mb.slab(6)).window() as w:
     assert output_of(2, "-c", code) == "False" * 2
 
 
-def test_a_forked_child_does_not_report_its_parents_copies():
-    code = """import os, mpibridge as mb
-u = mb.zeros(mb.slab(6))
-v = u[1:]
-v += 1
-if not os.fork():
-    del v
-    os._exit(0)
-status = os.wait()[1]
-u[1:] = v
-print(status, u.sum())"""
-    assert output_of(1, "-c", code, env={"MPIBRIDGE_CHECK": "1"}).split() == ["0", "5.0"]
+@pytest.mark.ranks(2)
+def test_threads_may_assign_in_any_order():
+    u = mb.zeros(mb.slab(6))
+    for row in range(6)[:: 1 - 2 * world().rank]:
+        worker = threading.Thread(target=u.__setitem__, args=(row, row))
+        worker.start()
+        worker.join()
+    assert u.sum() == 15
 
 
 @pytest.mark.ranks(1, 2, 3)

@@ -1,0 +1,60 @@
+"""Which elements of an array a view stands for. It is the same on every rank."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+from .._boxes import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """The indices that a view covers along each axis of the array that owns the memory."""
+
+    ranges: tuple[range, ...]
+    axes: tuple[int | None, ...]
+    """For each axis of the view, that of `ranges`. It is None for a new axis."""
+    fingerprint: int = 0
+    """Of the indices that have cut split axes on the way to this view. 0 if none has."""
+    frame: Place | None = None
+    """After a reshape, `ranges` count in the new shape, and this is the place that was reshaped."""
+
+    def meets(self, other: Place) -> bool:
+        """Whether the two share an element. Across reshapes it errs on the side of True."""
+        if self.frame is not other.frame:
+            return (self.frame or self).meets(other.frame or other)
+        return all(map(_ranges_meet, self.ranges, other.ranges))
+
+    def equals(self, other: Place) -> bool:
+        return self.frame is other.frame and (self.ranges, self.axes) == (other.ranges, other.axes)
+
+    def reshaped(self, shape: Shape) -> Place:
+        frame = replace(self.frame or self)  # A new object, for coordinates of its own.
+        return replace(whole(shape), fingerprint=self.fingerprint, frame=frame)
+
+
+@functools.lru_cache(maxsize=256)
+def whole(shape: Shape, axes: tuple[int | None, ...] | None = None) -> Place:
+    """All of an array, by default with its axes in their order."""
+    return Place(tuple(map(range, shape)), tuple(range(len(shape))) if axes is None else axes)
+
+
+@functools.lru_cache(maxsize=4096)
+def nested(outer: Place, inner: Place) -> Place:
+    """The place of a view of a view, where `inner` counts within the view that `outer` gives."""
+    ranges = list(outer.ranges)
+    for axis, picked in zip(outer.axes, inner.ranges, strict=True):
+        if axis is not None:
+            start, step = ranges[axis].start, ranges[axis].step
+            ends = start + picked.start * step, start + picked.stop * step
+            ranges[axis] = range(*ends, picked.step * step)
+    axes = tuple(None if axis is None else outer.axes[axis] for axis in inner.axes)
+    return Place(tuple(ranges), axes, (outer.fingerprint + inner.fingerprint) % 2**32, outer.frame)
+
+
+def _ranges_meet(one: range, other: range) -> bool:
+    one, other = (indices if indices.step > 0 else indices[::-1] for indices in (one, other))
+    skipped = max(0, -((one.start - other.start) // one.step))
+    # From there on, whether an index of the one falls on the other repeats with that one's step.
+    return any(index in other for index in one[skipped : skipped + other.step])
