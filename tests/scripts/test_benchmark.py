@@ -59,3 +59,7 @@ def test_on_a_gpu():
 )
 def test_other_subjects(subject):
     assert "times ours" in output_of(2, SCRIPT, subject, "--sizes", 16, "--repeats", 1)
+
+
+def test_everyday_programs():
+    assert output_of(2, SCRIPT, "everyday", "--repeats", 1).count("times NumPy's") == 6
