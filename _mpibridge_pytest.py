@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from mpibridge.testing._crew import Crew
+    from mpibridge.testing._workers import Workers
 
 ADDRESS = "_MPIBRIDGE_PYTEST_SOCKET"
 """The variable that makes a pytest one of the ranks, and tells it where to report."""
 
-_CREWS: pytest.StashKey[dict[int, Crew]] = pytest.StashKey()
+_WORKERS: pytest.StashKey[dict[int, Workers]] = pytest.StashKey()
 _PARAMETER = "_mpibridge_ranks"
 _MARKER = "ranks(*counts, timeout=None): run the test under mpiexec on each rank count"
 
@@ -38,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     # Taken out of the environment, so that a pytest which a test starts is not a worker too.
     if address := os.environ.pop(ADDRESS, None):
-        from mpibridge.testing._worker import Worker
+        from mpibridge.testing._rank import Worker
 
         config.pluginmanager.register(Worker(config, address), "mpibridge-worker")
     return (yield)
@@ -46,7 +46,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
-    config.stash[_CREWS] = {}
+    config.stash[_WORKERS] = {}
     if device := config.getoption("mpibridge_device"):
         patch = pytest.MonkeyPatch()
         patch.setenv("MPIBRIDGE_DEVICE", device)
@@ -128,7 +128,7 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
     count, config = _ranks(item), item.config
     if count is None or _inside_job(config) or _no_gpu(config):
         return None
-    from mpibridge.testing import _crew
+    from mpibridge.testing import _workers
 
     marker, items = item.get_closest_marker("ranks"), item.session.items
     assert marker is not None
@@ -137,8 +137,8 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
         (other for other in items[items.index(item) + 1 :] if _ranks(other) == count), None
     )
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    crew = config.stash[_CREWS].setdefault(count, _crew.Crew(config, count))
-    for report in crew.run(item, following, timeout):
+    workers = config.stash[_WORKERS].setdefault(count, _workers.Workers(config, count, ADDRESS))
+    for report in workers.run(item, following, timeout):
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     # An earlier test of this process kept its module's fixtures for this one.
@@ -147,5 +147,5 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    for crew in config.stash.get(_CREWS, {}).values():
-        crew.dismiss()
+    for workers in config.stash.get(_WORKERS, {}).values():
+        workers.dismiss()

@@ -103,7 +103,7 @@ def chosen_after_mpi() -> bool:
     return _chosen_after_mpi
 
 
-class Seat(NamedTuple):
+class RankGpu(NamedTuple):
     """A rank's node and GPUs. These go by PCI address, since ranks may number them differently."""
 
     node: str
@@ -111,17 +111,17 @@ class Seat(NamedTuple):
     visible: frozenset[str]
 
 
-def seat() -> Seat:
+def rank_gpu() -> RankGpu:
     cuda = cupy().cuda
     addresses = [cuda.Device(gpu).pci_bus_id for gpu in range(gpus().visible)]
-    return Seat(socket.gethostname(), addresses[cuda.runtime.getDevice()], frozenset(addresses))
+    return RankGpu(socket.gethostname(), addresses[cuda.runtime.getDevice()], frozenset(addresses))
 
 
-def crowding(seats: Sequence[Seat]) -> str:
+def crowding(ranks: Sequence[RankGpu]) -> str:
     """A complaint if ranks of a node share one GPU while another is idle, or else nothing."""
     users = collections.defaultdict(list)
     idle = collections.defaultdict[str, set[str]](set)
-    for rank, (node, gpu, visible) in enumerate(seats):
+    for rank, (node, gpu, visible) in enumerate(ranks):
         users[node, gpu].append(rank)
         idle[node] |= visible
     for node, gpu in users:

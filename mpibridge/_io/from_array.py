@@ -15,6 +15,7 @@ from .._array._base import check_dtype
 from .._boxes import Box, Shape
 from .._device import Array
 from .._layout import Layout
+from .._runtime import Collective
 from .hdf5.virtual import other_files
 from .load import check_comm, communicator_for, layout_for
 from .region import Index, Ranges, Region, Values, as_slices, fortran_chunks, take_by_boxes
@@ -180,16 +181,15 @@ def from_array(
     """
     users = communicator_for(layout, comm)
     group = _runtime.group_of(users)
-    with group.lock:
-        with group.agreeing(_CALL) as notes:
-            check_comm(comm, users)
-            device, reader = _device.resolve(device), _Reader(source)
-            chosen = Region(region, reader.shape)
-            if layout is not None or chosen.shape:
-                subject = "source" if region is None else "this region of source"
-                layout = layout_for(subject, chosen.shape, layout, users)._in_c_order
-            notes["the shape and dtype of source"] = reader.shape, reader.dtype
-            notes.update(region=chosen.ranges, shape=chosen.shape, layout=layout, device=device)
+    with Collective(_CALL, group) as call:
+        check_comm(comm, users)
+        device, reader = _device.resolve(device), _Reader(source)
+        chosen = Region(region, reader.shape)
+        if layout is not None or chosen.shape:
+            subject = "source" if region is None else "this region of source"
+            layout = layout_for(subject, chosen.shape, layout, users)._in_c_order
+        call.notes["the shape and dtype of source"] = reader.shape, reader.dtype
+        call.agree(region=chosen.ranges, shape=chosen.shape, layout=layout, device=device)
         with group.agreeing(_CALL):
             box = () if layout is None else layout._box
             block = _block(reader, chosen, box, "cpu" if layout is None else device)

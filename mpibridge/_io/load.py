@@ -16,6 +16,7 @@ from .._array import DistArray
 from .._boxes import Box, Partition, Shape
 from .._device import Array
 from .._layout import Layout, check_layout
+from .._runtime import Collective
 from . import contents, netcdf, netcdf3, npy, pencil_arrays, raw
 from .hdf5.opening import recognises
 from .region import Index, Region, Values
@@ -173,10 +174,10 @@ def load(
     """
     users = communicator_for(layout, comm)
     group = _runtime.group_of(users)
-    with group.lock:
-        with group.agreeing(_CALL):
-            check_comm(comm, users)
-            path, device = os.fsdecode(path), _device.resolve(device)
+    with Collective(_CALL, group) as call:
+        check_comm(comm, users)
+        path, device = os.fsdecode(path), _device.resolve(device)
+        call.agree()
         with open_together(group, _CALL, [path], name) as ([source], _):
             read = functools.partial(_read, path, source, region, layout, users, device)
             is_masked = False

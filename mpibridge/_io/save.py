@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from .. import _device, _runtime
 from .._array import DistArray, check_array
+from .._runtime import Collective
 from . import npy, raw
 from .hdf5 import matlab, writing
 from .hdf5.opening import recognises
@@ -65,20 +66,19 @@ def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = 
     groups = [v.layout._group for v in leaves(values) if isinstance(v, DistArray)]
     group = groups[0] if groups else _runtime.group_of(_runtime.communicator(None))
     named = name is not None or isinstance(u, Mapping)
-    with group.lock:
-        with group.agreeing(_CALL) as notes:
-            given = os.fsdecode(path)
-            path, suffix = os.path.realpath(given), os.path.splitext(given.rstrip("/"))[1].lower()
-            if named and suffix == ".npy":
-                raise ValueError("a .npy file holds one array with no name. Use the suffix .h5.")
-            if name is not None and isinstance(u, Mapping):
-                raise ValueError("a dict brings its own names. Omit name=.")
-            if any(other is not group for other in groups):
-                raise ValueError("the arrays of a checkpoint must lie on one communicator.")
-            hdf5 = named or suffix in _HDF5_SUFFIXES
-            entries = encode(values, hdf5)
-            notes.update(path=os.path.normpath(given), names=[e.name for e in entries], name=name)
-            notes.update({f"the value of {e.name!r}": e.fingerprint() for e in entries})
+    with Collective(_CALL, group) as call:
+        given = os.fsdecode(path)
+        path, suffix = os.path.realpath(given), os.path.splitext(given.rstrip("/"))[1].lower()
+        if named and suffix == ".npy":
+            raise ValueError("a .npy file holds one array with no name. Use the suffix .h5.")
+        if name is not None and isinstance(u, Mapping):
+            raise ValueError("a dict brings its own names. Omit name=.")
+        if any(other is not group for other in groups):
+            raise ValueError("the arrays of a checkpoint must lie on one communicator.")
+        hdf5 = named or suffix in _HDF5_SUFFIXES
+        entries = encode(values, hdf5)
+        call.notes.update(path=os.path.normpath(given), names=[e.name for e in entries], name=name)
+        call.agree(**{f"the value of {e.name!r}": e.fingerprint() for e in entries})
         for _ in range(ATTEMPTS):
             if _attempt(group, path, suffix, entries, hdf5, adding=name is not None):
                 return

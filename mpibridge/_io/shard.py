@@ -20,6 +20,7 @@ from .._array import DistArray
 from .._boxes import Partition, Shape
 from .._device import Array
 from .._layout import Layout
+from .._runtime import Collective
 from .load import Path, fill, open_source, open_together
 from .source import Source
 from .versions import Seen
@@ -136,8 +137,8 @@ class Shard:
             By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
         """
         group, partition = self._layout._group, self._layout._partition
-        with group.agreeing("batches") as notes:
-            notes["size"] = size = operator.index(size)
+        with Collective("batches", group) as call:
+            call.notes["size"] = size = operator.index(size)
             if size < 1:
                 raise ValueError(f"size is {size}, but a batch needs at least one row.")
         most = max(_boxes.extent(partition.box(rank))[0] for rank in range(group.size))
@@ -229,17 +230,17 @@ def shard(
     """
     comm = _runtime.communicator(comm)
     group = _runtime.group_of(comm)
-    with group.lock:
-        with group.agreeing("mpibridge.shard") as notes:
-            if policy not in ("auto", "file", "data", "off"):
-                raise ValueError(f"policy is {policy!r}. Use 'auto', 'file', 'data' or 'off'.")
-            files = _listed(paths)
-            notes.update(paths=files, name=name, policy=policy)
-            first, last = _boxes.even_edges(len(files), group.size)[group.rank : group.rank + 2]
-            mine = []
-            for path in files[first:last]:
-                with open_source(path, name) as source:
-                    mine.append((source.shape, source.dtype))
+    with Collective("mpibridge.shard", group) as call:
+        if policy not in ("auto", "file", "data", "off"):
+            raise ValueError(f"policy is {policy!r}. Use 'auto', 'file', 'data' or 'off'.")
+        files = _listed(paths)
+        call.notes.update(paths=files, name=name, policy=policy)
+        first, last = _boxes.even_edges(len(files), group.size)[group.rank : group.rank + 2]
+        mine = []
+        for path in files[first:last]:
+            with open_source(path, name) as source:
+                mine.append((source.shape, source.dtype))
+        call.agree()
         headers = [header for theirs in group.allgather(mine) for header in theirs]
     row, dtype = headers[0][0][1:], headers[0][1]
     for path, (shape, kind) in zip(files, headers, strict=True):

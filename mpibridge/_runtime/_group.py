@@ -153,7 +153,7 @@ class Group:
         self.transport = _settings.choice("TRANSPORT", "MPIBRIDGE_TRANSPORT", transport)
         if self._may_check_gpus and notes.get("device") == "gpu":
             self._may_check_gpus = False
-            if complaint := _gpus.crowding(self.allgather(_gpus.seat())):
+            if complaint := _gpus.crowding(self.allgather(_gpus.rank_gpu())):
                 warn(complaint)
 
     def on_delay(self, peers: set[int]) -> OnDelay:

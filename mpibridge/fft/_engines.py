@@ -15,13 +15,13 @@ def make(name: str, transform: Transform, bands: Bands | None = None) -> Transfo
     """The engine called `name`, for one transform. It keeps only the modes in `bands`, if given."""
     physical = transform.physical
     if name == "native" and len(physical.shape) > 1:
-        return _native.Engine(transform, bands)  # It skips the modes that are dropped.
+        return _native.NativeEngine(transform, bands)  # It skips the modes that are dropped.
     if bands is not None:
         shape = spectral_shape(physical.shape, transform.halved)
         full = physical._with(rotated(physical._partition, shape, transform.axes, 1))
         inner = make(name, transform._replace(spectral=full))
-        return dealiased.Engine(transform, bands, inner, full)
-    return pencilffts.PencilFFTsEngine(transform) if name == "julia" else line.Engine(transform)
+        return dealiased.DealiasedEngine(transform, bands, inner, full)
+    return pencilffts.PencilFFTsEngine(transform) if name == "julia" else line.LineEngine(transform)
 
 
 def stacked(
@@ -29,6 +29,8 @@ def stacked(
 ) -> Transformer:
     """The engine for a field with components, from the engine for one component."""
     whole = transform.stacked(stack)
-    if isinstance(single, _native.Engine) and all(stack):
-        return _native.Engine(whole, {a + len(stack): band for a, band in (bands or {}).items()})
-    return componentwise.Engine(whole, single)
+    if isinstance(single, _native.NativeEngine) and all(stack):
+        return _native.NativeEngine(
+            whole, {a + len(stack): band for a, band in (bands or {}).items()}
+        )
+    return componentwise.ComponentwiseEngine(whole, single)

@@ -49,7 +49,7 @@ def run(program: Program, transport: Transport, memory: Memory) -> None:
                 _device.clear(memory.view(step.piece, step.dtype))
 
 
-class Engine:
+class NativeEngine:
     """Both directions of one transform. With `bands`, the other modes are dropped."""
 
     def __init__(self, transform: Transform, bands: Bands | None = None) -> None:

@@ -146,7 +146,7 @@ def test_every_gpu_is_used_when_ranks_alternate_between_nodes(monkeypatch, visib
 
 
 @pytest.mark.parametrize(
-    ("seats", "complaint"),
+    ("ranks", "complaint"),
     [
         ("a:0:01 a:1:01 a:0:01", ""),
         ("a:0:01 b:0:01", ""),
@@ -154,8 +154,8 @@ def test_every_gpu_is_used_when_ranks_alternate_between_nodes(monkeypatch, visib
         ("a:0:01 b:1:01 b:1:1", "ranks [1, 2] share one GPU, at 1 on b, while the one at 0 is"),
     ],
 )
-def test_sharing_is_a_fault_only_beside_an_idle_gpu_of_the_same_node(seats, complaint):
-    rows = (seat.split(":") for seat in seats.split())
-    found = _gpus.crowding([_gpus.Seat(node, gpu, frozenset(seen)) for node, gpu, seen in rows])
+def test_sharing_is_a_fault_only_beside_an_idle_gpu_of_the_same_node(ranks, complaint):
+    rows = (rank.split(":") for rank in ranks.split())
+    found = _gpus.crowding([_gpus.RankGpu(node, gpu, frozenset(seen)) for node, gpu, seen in rows])
     assert found.startswith(complaint)
     assert bool(found) == bool(complaint)

@@ -15,6 +15,7 @@ import numpy as np
 from ... import _device, _runtime
 from ..._array import DistArray
 from ..._layout import Layout
+from ..._runtime import Collective
 from ..hdf5.opening import h5py, open_to_read
 from ..hdf5.reading import held
 from ..hdf5.values import Entry
@@ -87,22 +88,18 @@ class Series:
         self._comm = _runtime.communicator(comm)
         self._group = group = _runtime.group_of(self._comm)
         self._folder: Folder | None = None
-        call = "mpibridge.Series"
-        with group.lock:
-            with group.agreeing(call) as notes:
-                h5py()
-                given, wanted = os.fsdecode(folder), checked_lengths(lengths)
-                if not given:
-                    raise ValueError("folder is empty. Use '.' for the current one.")
-                if lengths is not None and coordinates is not None:
-                    raise ValueError(
-                        "lengths and coordinates both place the points. Give only one."
-                    )
-                self._path = os.path.realpath(given)
-                notes.update(folder=os.path.normpath(given), lengths=wanted)
-            self._points = given_points(coordinates, self._comm, call)
+        with Collective("mpibridge.Series", group) as call:
+            h5py()
+            given, wanted = os.fsdecode(folder), checked_lengths(lengths)
+            if not given:
+                raise ValueError("folder is empty. Use '.' for the current one.")
+            if lengths is not None and coordinates is not None:
+                raise ValueError("lengths and coordinates both place the points. Give only one.")
+            self._path = os.path.realpath(given)
+            call.agree(folder=os.path.normpath(given), lengths=wanted)
+            self._points = given_points(coordinates, self._comm, call.name)
             found = None
-            with group.agreeing(call):
+            with group.agreeing(call.name):
                 if group.rank == 0:
                     self._folder = files = Folder(self._path)
                     found = self._path, files.snapshots, files.last_header
@@ -111,7 +108,7 @@ class Series:
             self._path, self._snapshots, header = group.allgather(found)[0]
             self._lengths: Lengths = wanted
             if header:
-                with group.agreeing(call):
+                with group.agreeing(call.name):
                     self._lengths = settled_lengths(given, header.lengths, wanted)
                     stored = self._stored_points(header)
                     check_same_points(given, stored, self._points)
@@ -168,26 +165,25 @@ class Series:
         >>> velocity = mb.zeros(mb.slab((8, 6)).stacked(2))
         >>> mb.Series("flow", lengths=(4, 3)).append(0.0, {"velocity": velocity}, {"step": 0})
         """
-        group, call = self._group, "Series.append"
-        with group.lock, contextlib.ExitStack() as stack:
-            with group.agreeing(call) as notes:
-                time = self._next_time(time)
-                sizes = [list(rows) for rows in self._points]
-                given = given_dimensions(sizes)
-                described, dimensions = describe(fields, self._lengths, given)
-                header = Header(time, self._lengths, described, sizes)
-                encoded = attributes.encode(attrs)
-                entries = [self._stored(field, fields[field.name]) for field in described]
-                entries += [
-                    Entry(dimension.name, self._points_of(dimension))
-                    for dimension in snapshot_file.all_dimensions(header, dimensions)
-                    if dimension.on_grid
-                ]
-                notes.update(folder=self._path, time=time, fields=described)
-                notes["the layouts"] = [(u.layout, u.device) for u in fields.values()]
-                notes.update({f"the attribute {a.name!r}": a.fingerprint() for a in encoded})
+        group = self._group
+        with Collective("Series.append", group) as call, contextlib.ExitStack() as stack:
+            time = self._next_time(time)
+            sizes = [list(rows) for rows in self._points]
+            given = given_dimensions(sizes)
+            described, dimensions = describe(fields, self._lengths, given)
+            header = Header(time, self._lengths, described, sizes)
+            encoded = attributes.encode(attrs)
+            entries = [self._stored(field, fields[field.name]) for field in described]
+            entries += [
+                Entry(dimension.name, self._points_of(dimension))
+                for dimension in snapshot_file.all_dimensions(header, dimensions)
+                if dimension.on_grid
+            ]
+            call.notes.update(folder=self._path, time=time, fields=described)
+            call.notes["the layouts"] = [(u.layout, u.device) for u in fields.values()]
+            call.agree(**{f"the attribute {a.name!r}": a.fingerprint() for a in encoded})
             begun = None
-            with group.agreeing(call):
+            with group.agreeing(call.name):
                 if files := self._folder:
                     files.check_unchanged()
                     number = files.next_number
@@ -198,8 +194,8 @@ class Series:
                     offsets = snapshot_file.create(new.partial, header, dimensions, encoded)
                     begun = number, new.partial, offsets
             number, partial, offsets = group.allgather(begun)[0]
-            write_arrays(group, call, partial, entries, offsets)
-            with group.agreeing(call):
+            write_arrays(group, call.name, partial, entries, offsets)
+            with group.agreeing(call.name):
                 if files:
                     files.add(new, header)
             self._snapshots.append(Snapshot(number, time))
@@ -256,26 +252,27 @@ class Series:
         >>> mb.Series("ones").load(-1, "u", mb.pencil((4, 3))).dtype
         dtype('int16')
         """
-        comm, call = communicator_for(layout, self._comm), "Series.load"
+        comm = communicator_for(layout, self._comm)
         group = _runtime.group_of(comm)
-        with group.lock, contextlib.ExitStack() as stack:
-            with group.agreeing(call) as notes:
-                snapshot, device = self._snapshot(index), _device.resolve(device)
-                path = os.path.join(self._path, filename(snapshot.number))
-                file = stack.enter_context(open_to_read(path))
-                field, seen = _field_in(file, snapshot, name), held(file)
-                read = functools.partial(
-                    snapshot_file.read, snapshot_file.dataset_of(file, field), field
-                )
-                axis = _default_split(field)
-                layout = layout_for(repr(name), field.shape, layout, comm, axis)._in_c_order
-                block = _device.namespace(device).empty(layout.local_shape, field.dtype)
-                notes.update(path=path, name=name, layout=layout, device=device)
+        with Collective("Series.load", group) as call, contextlib.ExitStack() as stack:
+            snapshot, device = self._snapshot(index), _device.resolve(device)
+            path = os.path.join(self._path, filename(snapshot.number))
+            file = stack.enter_context(open_to_read(path))
+            field, seen = _field_in(file, snapshot, name), held(file)
+            read = functools.partial(
+                snapshot_file.read, snapshot_file.dataset_of(file, field), field
+            )
+            axis = _default_split(field)
+            layout = layout_for(repr(name), field.shape, layout, comm, axis)._in_c_order
+            block = _device.namespace(device).empty(layout.local_shape, field.dtype)
+            call.agree(path=path, name=name, layout=layout, device=device)
             if disputed(group, [seen]):
                 raise _replaced(path)
             u = DistArray._wrap(block, layout)
-            fill_in_rounds(_transposed(u, field), functools.partial(read_onto_device, read), call)
-            with group.agreeing(call):
+            fill_in_rounds(
+                _transposed(u, field), functools.partial(read_onto_device, read), call.name
+            )
+            with group.agreeing(call.name):
                 seen.check_unchanged()
         return u
 
@@ -299,14 +296,14 @@ class Series:
         {'step': 50}
         """
         group, found = self._group, None
-        with group.lock:
-            with group.agreeing("Series.attrs") as notes:
-                snapshot = self._snapshot(index)
-                notes.update(folder=self._path, snapshot=snapshot)
-                if self._folder:
-                    with open_to_read(self._folder.path_of(snapshot.number)) as file:
-                        _header_of(file, snapshot)
-                        found = attributes.read(file)
+        with Collective("Series.attrs", group) as call:
+            snapshot = self._snapshot(index)
+            call.notes.update(folder=self._path, snapshot=snapshot)
+            if self._folder:
+                with open_to_read(self._folder.path_of(snapshot.number)) as file:
+                    _header_of(file, snapshot)
+                    found = attributes.read(file)
+            call.agree()
             attrs: dict[str, Attribute] = group.allgather(found)[0]
         return attrs
 
@@ -338,11 +335,10 @@ class Series:
         >>> series.times
         []
         """
-        group, call = self._group, "Series.truncate"
-        with group.lock:
-            with group.agreeing(call) as notes:
-                time = _checked_time(time)
-                notes.update(folder=self._path, time=time)
+        group = self._group
+        with Collective("Series.truncate", group) as call:
+            time = _checked_time(time)
+            call.agree(folder=self._path, time=time)
             failure = None
             try:
                 if self._folder:
@@ -351,7 +347,7 @@ class Series:
                 failure = error
             count = group.allgather(self._folder and len(self._folder.snapshots))[0]
             del self._snapshots[count:]
-            with group.agreeing(call):
+            with group.agreeing(call.name):
                 if failure:
                     raise failure
 

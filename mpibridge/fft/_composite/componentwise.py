@@ -10,7 +10,7 @@ from .. import _transform
 from .._transform import Transform
 
 
-class Engine:
+class ComponentwiseEngine:
     """`transform` is that of the whole field. The `inner` engine is prepared and connected."""
 
     def __init__(self, transform: Transform, inner: _transform.Transformer) -> None:

@@ -29,7 +29,7 @@ def copy_modes(source: DistArray, target: DistArray, bands: Bands) -> None:
         copy_box(source, here, target, there)
 
 
-class Engine:
+class DealiasedEngine:
     """An engine that keeps only the `bands` of an `inner` one's full spectrum, on `between`."""
 
     def __init__(

@@ -54,7 +54,7 @@ class _Factored:
         self._turned = matrix((columns, rows), 0)
         self.layout, self.result_layout = flat(self._by_row), flat(self._turned)
         self._like = like._replace(dtype=dtype, axes=(0,), kinds=("fft",), norm=norm)
-        self._engines: dict[bool, list[_native.Engine]] = {}
+        self._engines: dict[bool, list[_native.NativeEngine]] = {}
         turns = _indices(self._turned, 0, xp)[:, None] * xp.arange(rows) / (rows * columns)
         self._twiddles = xp.exp(-2j * math.pi * turns).astype(dtype)
 
@@ -65,7 +65,7 @@ class _Factored:
         for ends in ((self._by_row, self._by_column), (self._turned, self._turned)):
             physical, spectral = ends if forward else ends[::-1]
             engines.append(
-                _native.Engine(self._like._replace(physical=physical, spectral=spectral))
+                _native.NativeEngine(self._like._replace(physical=physical, spectral=spectral))
             )
             engines[-1].prepare(forward)
         self._engines[forward] = engines
@@ -153,7 +153,7 @@ class _Chirped:
         return u
 
 
-class Engine:
+class LineEngine:
     """Every kind of 1-D transform, through one complex FFT."""
 
     def __init__(self, transform: Transform) -> None:

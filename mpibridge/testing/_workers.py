@@ -12,8 +12,6 @@ from typing import Literal
 
 import pytest
 
-from _mpibridge_pytest import ADDRESS
-
 from .._launcher import Job
 
 START_SECONDS = 300
@@ -21,11 +19,14 @@ GRACE_SECONDS = 3
 """How long the other ranks get once one has failed: they may be waiting for it."""
 
 
-class Crew:
-    """A job of workers. It starts when first needed, and afresh after a failure."""
+class Workers:
+    """A job of workers. It starts when first needed, and afresh after a failure.
 
-    def __init__(self, config: pytest.Config, ranks: int) -> None:
-        self._config, self._ranks = config, ranks
+    The environment `variable` tells them where to report.
+    """
+
+    def __init__(self, config: pytest.Config, ranks: int, variable: str) -> None:
+        self._config, self._ranks, self._variable = config, ranks, variable
         self._job: Job | None = None
         self._connections: dict[Connection, int] = {}
         self._resources = contextlib.ExitStack()
@@ -39,7 +40,7 @@ class Crew:
         with socket.socket(socket.AF_UNIX) as server:
             server.bind(address)
             server.listen(self._ranks)
-            job = Job(self._ranks, arguments, cwd=invocation.dir, env={ADDRESS: address})
+            job = Job(self._ranks, arguments, cwd=invocation.dir, env={self._variable: address})
             self._resources.callback(job.stop)
             deadline = time.monotonic() + START_SECONDS
             while len(self._connections) < self._ranks:
