@@ -126,10 +126,10 @@ def crowding(ranks: Sequence[RankGpu]) -> str:
         idle[node] |= visible
     for node, gpu in users:
         idle[node].remove(gpu)
-    for (node, gpu), ranks in users.items():
-        if len(ranks) > 1 and idle[node]:
+    for (node, gpu), sharing in users.items():
+        if len(sharing) > 1 and idle[node]:
             return (
-                f"ranks {ranks} share one GPU, at {gpu} on {node}, while the one at "
+                f"ranks {sharing} share one GPU, at {gpu} on {node}, while the one at "
                 f"{min(idle[node])} is idle. Import cupy and then mpibridge before you make any "
                 "array, and each rank gets its own. Under a launcher that does not number the "
                 "ranks of a node, show each rank one GPU through CUDA_VISIBLE_DEVICES."

@@ -125,7 +125,8 @@ def _assign(u: Base, value: Any, selection: Selection) -> None:
         link, value = _planes.link_of_whole(value), plain_value(value, block.dtype)
         part = value[plain_part(selection, value.shape)]
         part = part if type(part) is type(block) else _device.put(part, u.device)
-    group.digest.add(selection.fingerprint)
+    fold = group.digest.add if selection.place.fingerprint else group.digest.add_local_write
+    fold(selection.fingerprint)
     if target is not None and target.size and part is not target:
         extra = part.ndim - target.ndim  # NumPy lets a value have leading axes of 1.
         _device.assign(target, part.reshape(part.shape[extra:]) if extra > 0 else part)

@@ -8,7 +8,9 @@ tells its peers where it stands, and one that is waiting too can then prove a mi
 from __future__ import annotations
 
 import collections
+import threading
 import zlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._warnings import users_line
@@ -62,6 +64,7 @@ class Digest:
         self.communicator = b""
         self.value = self.steps = self._agreements = 0
         self._earlier = collections.deque([0], _REMEMBERED)
+        self._local_writes, self._threads = 0, set[int]()
         self._notices: dict[int, Notice] = {}
         self._sending: list[Request] = []
 
@@ -70,6 +73,21 @@ class Digest:
         self.value += step
         self._earlier.append(self.value)
 
+    def add_local_write(self, step: int) -> None:
+        """An assignment that spans the split axes, which may run beside another thread's call."""
+        self._local_writes += step
+        self._threads.add(threading.get_ident())
+
+    def ballot(self) -> list[int]:
+        """What an agreement takes the maxima of, for `differs`."""
+        value, writes = self.value % 2**62, self._local_writes % 2**62
+        return [value, -value, writes, -writes, bool(self._threads - {threading.get_ident()})]
+
+    @staticmethod
+    def differs(maxima: Sequence[int]) -> bool:
+        *_, highest, lowest, most, fewest, has_other_threads = maxima
+        return highest != -lowest or (most != -fewest and not has_other_threads)
+
     @property
     def tag(self) -> int:
         return 1 + self.value % _TAGS
@@ -77,6 +95,7 @@ class Digest:
     def restart(self) -> None:
         """After an agreement, which has left the ranks in step or has told them all."""
         self._agreements += 1
+        self._local_writes, self._threads = 0, {threading.get_ident()}
         if self.steps:
             self.value = self.steps = 0
             self._earlier = collections.deque([0], _REMEMBERED)

@@ -178,11 +178,10 @@ class Group:
     def _compare(
         self, comm: Intracomm, call: str, notes: dict[str, object], error: Exception | None
     ) -> None:
-        steps = self.digest.steps
         request, _, ballot = self._vote(comm, error is not None, fingerprint(call, notes))
         wait([request], lambda: self._end_if_contradicted(call, is_agreeing=True))
         self.digest.restart()
-        failed, highest, lowest, leaver, deserter, raced, *digests = ballot
+        failed, highest, lowest, leaver, deserter, raced, *_ = ballot
         if raced:
             self._refusal = RACE
             raise RuntimeError(RACE) from error
@@ -197,11 +196,10 @@ class Group:
             ) from error
         if failed or highest != -lowest:
             raise self._verdict(call, notes, error)
-        if sum(digests):
+        if Digest.differs(ballot):
             raise RuntimeError(
-                f"the ranks are out of step before {call}. Since their last reduction, they have "
-                f"made {self.allgather(steps)} calls that need none, and not the same ones. "
-                + OUT_OF_STEP
+                f"the ranks are out of step before {call}: since their last reduction they have "
+                f"not made the same calls. {OUT_OF_STEP}"
             )
 
     def desert(self, patience: float) -> None:
@@ -249,9 +247,9 @@ class Group:
 
         It takes maxima, so sending both a number and its negative shows whether all are equal.
         """
-        who, digest = self.rank + 1, self.digest.value % 2**62
+        who = self.rank + 1
         flags = who * leaving, who * deserting, raced
-        mine = array("q", [failed, notes, -notes, *flags, digest, -digest])
+        mine = array("q", [failed, notes, -notes, *flags, *self.digest.ballot()])
         ballot = array("q", mine)
         return comm.Iallreduce(mine, ballot, self._max), mine, ballot
 
@@ -314,7 +312,7 @@ class Group:
     def left_out_of_step(self) -> bool:
         """Once all have left: whether their last calls differed."""
         assert self._farewell is not None
-        return bool(sum(self._farewell[2][-2:])) and not self._refusal
+        return Digest.differs(self._farewell[2]) and not self._refusal
 
     def is_awaited(self) -> bool:
         """After `leave`: whether some rank has gone on to a call that needs this one."""

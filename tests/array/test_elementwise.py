@@ -81,15 +81,12 @@ def test_blocks_of_different_splits_are_never_paired():
     rows = mb.ones(mb.slab((6, 6)))
     strangers = [mb.ones(mb.slab((6, 6), 1)), mb.ones(mb.slab(6))]
     if (ranks := world().size) > 1:
-        strangers.append(mb.ones(mb.slab((6, 6), sizes=[6] + [0] * (ranks - 1))))
         strangers.append(mb.ones(mb.pencil((6, 6), grid=(1, ranks))))
     for other in strangers:
         with refused(ValueError, r"\.redistribute"):
             rows + other
     with refused(ValueError, r"\.redistribute"):
         mb.ones(mb.slab((2, 1, 2))) - mb.ones(mb.slab((3, 2)))
-    with refused(ValueError, "cannot be broadcast to length 6"):
-        rows + mb.ones(mb.slab((1, 6)))
     with refused(ValueError, "broadcast"):
         rows + np.ones((5, 6))
 

@@ -78,7 +78,7 @@ def test_one_thread_after_another_and_operators_at_any_time():
         worker = threading.Thread(target=lambda: results.append(mb.fft.rfftn(u)))
         worker.start()
         while worker.is_alive():
-            np.multiply(u[:, 0], 1, out=u[:, 0])
+            u[:, 0] = (u * 1)[:, 0]
     for result in results:
         same(result, np.fft.rfftn(a))
     assert len(results) == 2
