@@ -376,10 +376,14 @@ def test_a_bad_out_is_refused_before_anything_is_written():
 
 
 @pytest.mark.ranks(2)
-def test_a_write_into_a_copy_warns():
-    u = mb.ones(mb.slab(SHAPE))
-    with pytest.warns(mb.UsageWarning, match="never assigned back"):
-        mb.fuse(lambda x: x + 1)(u[1:], out=u[1:])
+def test_views_and_planes_serve_as_operands_and_as_out():
+    a = sample(SHAPE)
+    u = spread(a)
+    mb.fuse(lambda x, y: x + y)(u[1:], u[:-1], out=u[:-1])
+    mb.fuse(lambda x: x + 1)(u[0], out=u[-1])
+    a[:-1] = a[1:] + a[:-1]
+    a[-1] = a[0] + 1
+    same(u, a)
 
 
 @pytest.mark.ranks(1)

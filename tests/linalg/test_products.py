@@ -1,6 +1,5 @@
 """Where the results of products lie. Their values are tested in ``numpy_functions/cases``."""
 
-import gc
 import tracemalloc
 
 import numpy as np
@@ -81,14 +80,13 @@ def peak_bytes(call):
 
 
 @pytest.mark.ranks(4)
-def test_a_write_into_a_diagonal_arrives_or_is_reported():
+def test_a_write_into_a_diagonal_arrives():
     a = sample((5, 5))
     u, pencil = split(a, 1), spread(a, mb.pencil(a.shape))
     np.einsum("ii->i", u)[...] = np.einsum("ii->i", a)[...] = 0
     same(u, a)
-    with pytest.warns(mb.UsageWarning, match="had to copy"):
-        np.einsum("ii->i", pencil)[...] = 0
-        gc.collect()
+    np.einsum("ii->i", pencil)[...] = 0
+    same(pencil, a)
 
 
 @pytest.mark.backends("cpu")
