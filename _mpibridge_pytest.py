@@ -56,7 +56,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _no_gpu(config: pytest.Config) -> str:
     if config.getoption("mpibridge_device") != "gpu":
         return ""
-    from mpibridge._gpus import gpus
+    from mpibridge._device.choosing import gpus
 
     return "" if gpus().visible else f"NOT RUN on a GPU: {gpus().reason}"
 
@@ -103,9 +103,9 @@ def _ranks(item: pytest.Item) -> int | None:
 
 
 def _inside_job(config: pytest.Config) -> bool:
-    from mpibridge import _settings
+    from mpibridge._base import settings
 
-    launch = _settings.launch()
+    launch = settings.launch()
     return config.pluginmanager.has_plugin("mpibridge-worker") or bool(launch and launch.size > 1)
 
 

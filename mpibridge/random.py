@@ -13,11 +13,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _boxes, _device
+from . import _device, _geometry
 from ._array import DistArray
-from ._array._base import check_floating
+from ._array.base import check_floating
+from ._array.layout import Layout, check_layout
 from ._device import Array
-from ._layout import Layout, check_layout
 from ._runtime import Collective
 
 __all__ = ["normal", "uniform"]
@@ -98,7 +98,7 @@ def _hash(counter: _Words, keys: _Words) -> _Words:
 
 
 def _fill_on_cpu(name: str, block: NDArray[np.inexact], layout: Layout, keys: _Words) -> None:
-    for tile in _boxes.tiles(block.shape, _boxes.tile_shape(block.shape, _TILE)):
+    for tile in _geometry.tiles(block.shape, _geometry.tile_shape(block.shape, _TILE)):
         index = np.zeros((), np.uint64)
         for (start, stop), (corner, _), n in zip(tile, layout._box, layout.shape, strict=True):
             steps = np.arange(corner + start, corner + stop, dtype=np.uint64)
@@ -107,7 +107,9 @@ def _fill_on_cpu(name: str, block: NDArray[np.inexact], layout: Layout, keys: _W
         def draw(stream: int, bits: int, index: _Words = index) -> NDArray[np.float64]:
             return (_hash(index, keys[stream]) >> np.uint64(64 - bits)) * 2.0**-bits
 
-        block[_boxes.slices(tile)] = (_normal if name == "normal" else _uniform)(draw, block.dtype)
+        block[_geometry.slices(tile)] = (_normal if name == "normal" else _uniform)(
+            draw, block.dtype
+        )
 
 
 def _fill_on_gpu(name: str, block: Array, layout: Layout, keys: _Words) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 
 import mpibridge as mb
-from mpibridge import _device, _runtime, _settings
-from mpibridge._launcher import _mpiexec
-from mpibridge.fft import _functions
+from mpibridge import _device, _runtime
+from mpibridge._base import settings
+from mpibridge._launcher import mpiexec
+from mpibridge.fft._functions import common
 from mpibridge.fft._kernels import choice, reference
 from mpibridge.fft._kernels.cufft import kernel as cufft
 from mpibridge.fft._kernels.cufft import trig
@@ -97,7 +98,7 @@ def treat_as_large(monkeypatch):
     monkeypatch.setattr(rounds, "BUFFER_SHARE", 0.3)
     monkeypatch.setattr(cufft, "ROUND_BYTES", 200)
     monkeypatch.setattr(trig, "SMALLEST_TILE", 150)
-    _functions._engine.cache_clear()
+    common._engine.cache_clear()
 
 
 def same(got, expected, tolerance=None):
@@ -130,8 +131,8 @@ def needs_emulator():
 
 def run(ranks, *arguments, env=None, launcher=None, timeout=120):
     """Run Python as a job of its own; with no `ranks`, without a launcher."""
-    command = launcher or (_mpiexec.command(ranks) if ranks else [])
-    env = {**_settings.without_launch(), "MPIBRIDGE_DEVICE": "cpu", **(env or {})}
+    command = launcher or (mpiexec.command(ranks) if ranks else [])
+    env = {**settings.without_launch(), "MPIBRIDGE_DEVICE": "cpu", **(env or {})}
     folders = [f for f in env.get("PYTHONPATH", "").split(os.pathsep) if f and f != emulator.SITE]
     if "EMULATOR_GPUS" in env:
         needs_emulator()

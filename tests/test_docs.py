@@ -16,8 +16,8 @@ import pytest
 from support import ROOT, on_emulator, output_of
 
 import mpibridge as mb
-from mpibridge import _settings
-from mpibridge._launcher import _mpiexec
+from mpibridge._base import settings
+from mpibridge._launcher import mpiexec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 KINDS = {"python", "pycon", "julia", "julia excerpt"}
@@ -99,8 +99,8 @@ def test_examples_that_call_julia(page, julia):
 
 @pages_with("julia")
 def test_examples_in_julia(page, julia):
-    command = [*_mpiexec.command(2), *julia.command(), "-O1", "-e", code_of(page, "julia")]
-    env = _settings.without_launch() | julia.variables() | {"MPIBRIDGE_DEVICE": "cpu"}
+    command = [*mpiexec.command(2), *julia.command(), "-O1", "-e", code_of(page, "julia")]
+    env = settings.without_launch() | julia.variables() | {"MPIBRIDGE_DEVICE": "cpu"}
     subprocess.run(command, env=env, check=True, timeout=600)
 
 

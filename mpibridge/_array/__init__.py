@@ -5,9 +5,9 @@ of its own, and `_core` joins them into `DistArray`. `_dispatch` is the table th
 functions reach their versions in `mpibridge._numpy`.
 """
 
-from ._core import DistArray, check_array
-from ._creation import coordinates, empty, from_local, full, ones, scatter, zeros
-from ._outputs import check_out
+from .core import DistArray, check_array
+from .creation import coordinates, empty, from_local, full, ones, scatter, zeros
+from .outputs import check_out
 
 __all__ = [
     "DistArray",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from . import _bench, _doctor, _julia, _layout, _selftest
+from . import bench, doctor, julia, layout, selftest
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -13,11 +13,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="mpibridge")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in (
-        ("doctor", _doctor),
-        ("selftest", _selftest),
-        ("layout", _layout),
-        ("bench", _bench),
-        ("julia", _julia),
+        ("doctor", doctor),
+        ("selftest", selftest),
+        ("layout", layout),
+        ("bench", bench),
+        ("julia", julia),
     ):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -1,7 +1,6 @@
 """All that differs between NumPy and CuPy."""
 
-from .._gpus import cupy, gpus
-from ._blocks import (
+from .blocks import (
     Array,
     address,
     as_bytes,
@@ -25,12 +24,13 @@ from ._blocks import (
     writeable,
     xp_of,
 )
-from ._by_value import argsort, searchsorted, sort, write_at
-from ._copier import Copier, Copy, copying
-from ._functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
-from ._gate import admit, bare, fetched, has_own_arithmetic, refuse_mask
-from ._memory import aligned, clear, overlap, same_elements, spanned, view
-from ._streams import (
+from .by_value import argsort, searchsorted, sort, write_at
+from .choosing import cupy, gpus
+from .copier import Copier, Copy, copying
+from .functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
+from .gate import admit, bare, fetched, has_own_arithmetic, refuse_mask
+from .memory import aligned, clear, overlap, same_elements, spanned, view
+from .streams import (
     Event,
     Stream,
     StreamOrder,
@@ -44,7 +44,7 @@ from ._streams import (
     stream,
     upload,
 )
-from ._ufuncs import call, dtype_of, scalar
+from .ufuncs import call, dtype_of, scalar
 
 __all__ = [
     "Array",

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import _boxes, _device
-from .._boxes import Shape
+from .. import _device, _geometry
 from .._device import Array
+from .._geometry.boxes import Box, Shape
 from . import graph, source, stepwise
 from .compiling import compiled
 from .graph import Formula, Operation, Step
@@ -175,9 +175,9 @@ def _run_in_tiles(formula: Formula, inputs: Sequence[Array], outs: Sequence[Arra
     inputs = [x[(None,) * (ndim - x.ndim)].transpose(order) if x.ndim else x for x in inputs]
     outs = [out.transpose(order) for out in outs]
 
-    def part(array: Array, box: _boxes.Box) -> Array:
-        cuts = zip(array.shape, _boxes.slices(box), strict=False)
+    def part(array: Array, box: Box) -> Array:
+        cuts = zip(array.shape, _geometry.slices(box), strict=False)
         return array[tuple([cut if n > 1 else slice(None) for n, cut in cuts])]
 
-    for box in _boxes.tiles(outs[0].shape, _boxes.tile_shape(outs[0].shape, TILE_POINTS)):
+    for box in _geometry.tiles(outs[0].shape, _geometry.tile_shape(outs[0].shape, TILE_POINTS)):
         stepwise.run(formula, [part(x, box) for x in inputs], [part(out, box) for out in outs])

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _device
-from .._array import DistArray, _held
-from .._array._aligning import common_layout, part_on
-from .._array._elementwise import compare_operands
-from .._array._links import after_write
-from .._array._planes import Plane
-from .._boxes import Shape
+from .._array import DistArray, held
+from .._array.aligning import common_layout, part_on
+from .._array.elementwise import compare_operands
+from .._array.layout import Layout
+from .._array.links import after_write
+from .._array.planes import Plane
 from .._device import Array
-from .._layout import Layout
+from .._geometry.boxes import Shape
 from . import cpu, gpu, graph, promotion
 from .graph import Node
 from .symbols import node_of, operand_of
@@ -163,7 +163,7 @@ def _note_use(operands: list[Array], outs: list[Array]) -> None:
     if dist_arrays and dist_arrays[0].layout._group.checks:
         compare_operands(dist_arrays[0], "a fused function", [*operands, *outs])
     for out in outs:
-        _held.refuse_write(_block(out))
+        held.refuse_write(_block(out))
 
 
 def _avoid_overlaps(passes: Sequence[_Pass]) -> list[tuple[Array, Array]]:

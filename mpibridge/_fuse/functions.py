@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device
-from .._array._dispatch import Function
+from .._array.dispatch import Function
 from .._device import Array
 from . import promotion
 from .symbols import FUNCTIONS, Symbol, cannot, node_of, operand_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _device
 from .._device import Array
-from .._device._ufuncs import C_TYPES, FORMULAS, PREAMBLE
+from .._device.ufuncs import C_TYPES, FORMULAS, PREAMBLE
 from . import stepwise
 from .graph import DType, Formula, Operation
 from .tables import (

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._boxes import Shape
 from .._device import Array
+from .._geometry.boxes import Shape
 from . import trace
 
 DType = np.dtype[np.generic]

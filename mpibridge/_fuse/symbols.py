@@ -12,10 +12,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from .. import _device
-from .._array import DistArray, _held
-from .._array._dispatch import misfit
-from .._boxes import Shape
+from .._array import DistArray, held
+from .._array.dispatch import misfit
 from .._device import Array
+from .._geometry.boxes import Shape
 from . import graph, promotion, trace
 from .graph import DType, Input, Node, Primitive
 from .promotion import Operand
@@ -50,7 +50,7 @@ def operand_of(value: object) -> Operand:
     if isinstance(value, np.generic):
         return Input(value)
     if isinstance(value, DistArray):
-        _held.hold(value._local)
+        held.hold(value._local)
         return Input(value)
     return Input(_current_trace().snapshot(plain_array(value)))
 

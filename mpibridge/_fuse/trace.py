@@ -9,7 +9,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from .. import _device
-from .._array import _held
+from .._array import held
 from .._device import Array
 
 MOST_STEPS = 100_000
@@ -46,13 +46,13 @@ class Trace:
 def tracing() -> Iterator[None]:
     """Run the body in a new trace, whose symbols are refused once it has ended."""
     trace = Trace()
-    tokens = current.set(trace), _held.owners.set(dict(_held.owners.get() or {}))
+    tokens = current.set(trace), held.owners.set(dict(held.owners.get() or {}))
     try:
         yield
     finally:
         trace.is_open = False
         current.reset(tokens[0])
-        _held.owners.reset(tokens[1])
+        held.owners.reset(tokens[1])
 
 
 def _same_bits(a: Array, b: Array) -> bool:

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _boxes
-from .._boxes import Box, Partition, Shape
 from . import moves
+from .boxes import Box, Partition, Shape, extent, intersect, relative, slices, volume
 from .moves import Move
 
 Index = tuple[slice, ...]
@@ -78,11 +77,10 @@ def fetch(operand: Partition, result: Partition, rank: int) -> Fetch:
     nothing = ((0, 0),) * len(operand.shape)
     parts = [needed(operand.shape, box) for box in result.boxes]
     wanted = tuple(
-        part if _boxes.volume(box) else nothing
-        for part, box in zip(parts, result.boxes, strict=True)
+        part if volume(box) else nothing for part, box in zip(parts, result.boxes, strict=True)
     )
     move = moves.plan(operand.boxes, wanted, rank, operand.ranks_of_copy(rank))
-    return Fetch(_boxes.extent(parts[rank]), move)
+    return Fetch(extent(parts[rank]), move)
 
 
 class Pieces(NamedTuple):
@@ -114,10 +112,10 @@ def cells(shape: Shape, operands: tuple[Pieces, ...]) -> list[Cell]:
     for cell in itertools.product(*(itertools.pairwise(sorted(edges)) for edges in cuts)):
         reads = tuple(_read(part, needed(part.shape, cell)) for part in operands)
         waits = any(piece >= part.own for (piece, _), part in zip(reads, operands, strict=True))
-        found.append(Cell(_boxes.slices(cell), reads, waits))
+        found.append(Cell(slices(cell), reads, waits))
     return found
 
 
 def _read(part: Pieces, box: Box) -> tuple[int, Index]:
-    number = next(n for n, piece in enumerate(part.boxes) if _boxes.intersect(box, piece) == box)
-    return number, _boxes.slices(_boxes.relative(box, part.boxes[number]))
+    number = next(n for n, piece in enumerate(part.boxes) if intersect(box, piece) == box)
+    return number, slices(relative(box, part.boxes[number]))

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import functools
 
-from .. import _boxes
-from .._boxes import Box, Partition, Shape
-from . import moves
+from . import boxes, moves
+from .boxes import Box, Partition, Shape
 from .moves import Move
 
 
@@ -58,7 +57,7 @@ def _in_place(move: Move, source: Box, target: Box, block: Box) -> Move:
     """`move` between two boxes of one block, counted from its corner, less what stays put."""
 
     def counted(box: Box, within: Box) -> Box:
-        return _boxes.carried(box, block, within)
+        return boxes.carried(box, block, within)
 
     kept = [(counted(old, source), counted(new, target)) for old, new in move.kept]
     return move._replace(

@@ -7,8 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import _boxes
-from .._boxes import Box, Boxes, Partition, Shape
+from .boxes import Box, Boxes, Partition, Shape, volume
 
 
 class Move(NamedTuple):
@@ -61,14 +60,14 @@ def plan(
         return _overlaps(held[holder], wanted[wanter], repeats)
 
     def lacking(wanter: int) -> int:
-        at_hand = sum(_boxes.volume(old) for old, _ in overlaps(wanter, wanter))
-        return _boxes.volume(wanted[wanter]) - at_hand
+        at_hand = sum(volume(old) for old, _ in overlaps(wanter, wanter))
+        return volume(wanted[wanter]) - at_hand
 
     return Move(
         sends=tuple((peer, old) for peer in others for old, _ in overlaps(rank, peer)),
         receives=tuple((peer, new) for peer in others for _, new in overlaps(peer, rank)),
         kept=tuple(overlaps(rank, rank)),
-        largest=max(map(_boxes.volume, held)),
+        largest=max(map(volume, held)),
         traffic=max(map(lacking, range(len(held)))),
     )
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _boxes
-from .._boxes import Box, Shape
+from .boxes import Box, Shape, extent, intersect
 
 
 class Buffer(NamedTuple):
@@ -42,7 +41,7 @@ class Piece(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return _boxes.extent(self.box)
+        return extent(self.box)
 
     @property
     def size(self) -> int:
@@ -86,7 +85,7 @@ def c_strides(shape: Shape, itemsize: int) -> Shape:
 
 def within(pieces: Sequence[Piece], box: Box) -> list[Piece]:
     """The parts of `pieces` that lie in `box`."""
-    return [piece.part(shared) for piece in pieces if (shared := _boxes.intersect(piece.box, box))]
+    return [piece.part(shared) for piece in pieces if (shared := intersect(piece.box, box))]
 
 
 class Cell(NamedTuple):

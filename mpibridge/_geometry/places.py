@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 
-from .._boxes import Shape
+from .boxes import Shape
 
 
 @dataclass(frozen=True, eq=False)

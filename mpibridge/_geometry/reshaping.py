@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from .._boxes import Box, Partition, Shape, whole
+from .boxes import Box, Partition, Shape, whole
 
 MOST_COMPONENTS = 16
 """Leading axes with no more elements than this may stay unsplit, at the cost of a move for each."""

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from .. import _boxes, _device, _runtime
+from .. import _device, _geometry, _runtime
 from .._array import DistArray
-from .._array._base import check_dtype
-from .._boxes import Box, Shape
+from .._array.base import check_dtype
+from .._array.layout import Layout
 from .._device import Array
-from .._layout import Layout
+from .._geometry.boxes import Box, Shape
 from .._runtime import Collective
 from .hdf5.virtual import other_files
 from .load import check_comm, communicator_for, layout_for
@@ -82,7 +82,7 @@ class _Reader:
         return self._read(((0, 0),) * len(self.shape)).dtype
 
     def _read(self, box: Box) -> Values:
-        return self._plain(self._fetch(_boxes.slices(box)), _boxes.extent(box))
+        return self._plain(self._fetch(_geometry.slices(box)), _geometry.extent(box))
 
     def _fetch(self, index: tuple[slice, ...]) -> Array:
         own, inner = index[: self._own_ndim], index[self._own_ndim :]
@@ -201,7 +201,7 @@ def from_array(
     if len(set(dtypes)) > 1:
         raise _mixed(dtypes)
     if block is None:
-        block = _device.namespace(device).empty(_boxes.extent(box), dtypes[0])
+        block = _device.namespace(device).empty(_geometry.extent(box), dtypes[0])
     return block[()] if layout is None else DistArray._wrap(block, layout)
 
 
@@ -210,6 +210,6 @@ def _block(reader: _Reader, region: Region, box: Box, device: str) -> Array | No
     block = None
     for place, values in region.pieces(box, reader.take, reader.dtype.itemsize, reader.chunks):
         if block is None:
-            block = _device.namespace(device).empty(_boxes.extent(box), values.dtype)
+            block = _device.namespace(device).empty(_geometry.extent(box), values.dtype)
         _device.assign(block[place], _device.put(values, device))
     return block

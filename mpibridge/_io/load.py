@@ -13,9 +13,9 @@ import numpy as np
 
 from .. import _device, _runtime
 from .._array import DistArray
-from .._boxes import Box, Partition, Shape
+from .._array.layout import Layout, check_layout
 from .._device import Array
-from .._layout import Layout, check_layout
+from .._geometry.boxes import Box, Partition, Shape
 from .._runtime import Collective
 from . import contents, netcdf, netcdf3, npy, pencil_arrays, raw
 from .hdf5.opening import recognises

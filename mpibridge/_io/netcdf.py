@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .. import _boxes
+from .. import _geometry
 from .._array import DistArray
-from .._boxes import Box, Shape
+from .._geometry.boxes import Box, Shape
 from . import netcdf3
 from .region import Ranges, Values, take_by_boxes
 from .source import Source, not_found
@@ -93,7 +93,7 @@ class NetcdfSource(Source):
 
     def __init__(self, variable: Variable[np.generic], seen: Seen, stored: Stored | None) -> None:
         self._variable, self.seen = variable, [seen]
-        self._written = _boxes.whole(stored.shape if stored else variable.shape)
+        self._written = _geometry.whole(stored.shape if stored else variable.shape)
         self._subject = f"{variable.name!r} in {seen.path}"
         dtype = np.dtype(variable.dtype)
         self._is_text = dtype.kind == "U" or (dtype == "S1" and "_Encoding" in variable.ncattrs())
@@ -114,17 +114,17 @@ class NetcdfSource(Source):
 
     def _masked(self, box: Box) -> _Masked:
         """netCDF4's values in `box`. The C library scrambles a box that is only partly written."""
-        inside = _boxes.intersect(box, self._written) if box else box
+        inside = _geometry.intersect(box, self._written) if box else box
         if inside == box:
             with _LOCK:
-                values: _Masked = np.ma.asanyarray(self._variable[_boxes.slices(box)])
+                values: _Masked = np.ma.asanyarray(self._variable[_geometry.slices(box)])
             return values
         with _LOCK:
             corner = np.ma.asanyarray(self._variable[tuple(slice(b - 1, b) for _, b in box)])
-        values = np.ma.empty(_boxes.extent(box), corner.dtype)
+        values = np.ma.empty(_geometry.extent(box), corner.dtype)
         values[...] = corner
         if inside:
-            values[_boxes.slices(_boxes.relative(inside, box))] = self._masked(inside)
+            values[_geometry.slices(_geometry.relative(inside, box))] = self._masked(inside)
         return values
 
     def _read(self, box: Box) -> Values:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from .. import _boxes
-from .._boxes import Box, Shape
+from .. import _geometry
+from .._geometry.boxes import Box, Shape
 from . import raw
 from .region import Ranges, Values, fortran_chunks, take_by_boxes
 from .source import Source
@@ -80,7 +80,7 @@ class NpySource(Source):
         shape = self.shape[::step]
 
         def read(box: Box) -> Values:
-            block = np.empty(_boxes.extent(box), self.dtype)
+            block = np.empty(_geometry.extent(box), self.dtype)
             raw.read(self._file, self._offset, shape, self._stored, box, block)
             return block
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _boxes
-from .._boxes import Box, Shape
+from .. import _geometry
+from .._geometry.boxes import Box, Shape
 from . import raw
 from .hdf5.opening import h5py
 from .hdf5.reading import DatasetSource
@@ -145,17 +145,17 @@ class _RawSource(Source):
         return take_by_boxes(self._read_box, ranges, self.shape, self.dtype.itemsize)
 
     def _read_box(self, box: Box) -> Values:
-        values = np.empty(_boxes.extent(box), self.dtype)
+        values = np.empty(_geometry.extent(box), self.dtype)
         parts = [_parts(self.shape[axis], p, *box[axis]) for axis, p in self._splits.items()]
         for cuts in itertools.product(*parts):
-            block, before = _boxes.whole(self.shape), 0
+            block, before = _geometry.whole(self.shape), 0
             for axis, cut in zip(self._splits, cuts, strict=True):
-                before += _boxes.volume(block) // self.shape[axis] * cut[0]
+                before += _geometry.volume(block) // self.shape[axis] * cut[0]
                 block = (*block[:axis], cut, *block[axis + 1 :])
-            if common := _boxes.intersect(box, block):
-                offset, shape = self._offset + before * self.dtype.itemsize, _boxes.extent(block)
-                target = values[_boxes.slices(_boxes.relative(common, box))]
-                within = _boxes.relative(common, block)
+            if common := _geometry.intersect(box, block):
+                offset, shape = self._offset + before * self.dtype.itemsize, _geometry.extent(block)
+                target = values[_geometry.slices(_geometry.relative(common, box))]
+                within = _geometry.relative(common, block)
                 raw.read(self._file, offset, shape, self._stored, within, target)
         return values
 

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _boxes, _device, _runtime
-from .._boxes import Box, Shape
+from .. import _device, _geometry, _runtime
 from .._device import Array
+from .._geometry.boxes import Box, Shape
 
 if TYPE_CHECKING:
     from mpi4py.MPI import File
@@ -35,10 +35,10 @@ def tile_elements(elements: int, itemsize: int) -> int:
 def tiles(block: Array, box: Box) -> Iterator[tuple[Array, Box]]:
     """Parts of `block`, which is `box` of the array, that are small enough to copy."""
     if block.size:
-        tile = _boxes.tile_shape(block.shape, tile_elements(block.size, block.dtype.itemsize))
-        for part in _boxes.tiles(block.shape, tile):
-            place = _boxes.carried(part, _boxes.whole(block.shape), box)
-            yield block[(*_boxes.slices(part), ...)], place
+        tile = _geometry.tile_shape(block.shape, tile_elements(block.size, block.dtype.itemsize))
+        for part in _geometry.tiles(block.shape, tile):
+            place = _geometry.carried(part, _geometry.whole(block.shape), box)
+            yield block[(*_geometry.slices(part), ...)], place
 
 
 @contextlib.contextmanager
@@ -112,16 +112,16 @@ def read(
         return
     # Short last axes are read whole and then cut, which is faster than skipping parts of them.
     outer = sum(math.prod(shape[axis:]) * dtype.itemsize > SHORT_RUN for axis in range(len(shape)))
-    wide = box[:outer] + _boxes.whole(shape[outer:])
-    sizes = _boxes.extent(wide)
-    tile = _boxes.tile_shape(sizes, tile_elements(block.size, dtype.itemsize))
-    for part in _boxes.tiles(sizes, tile):
-        target = block[_boxes.slices(part[:outer])] if outer else block
+    wide = box[:outer] + _geometry.whole(shape[outer:])
+    sizes = _geometry.extent(wide)
+    tile = _geometry.tile_shape(sizes, tile_elements(block.size, dtype.itemsize))
+    for part in _geometry.tiles(sizes, tile):
+        target = block[_geometry.slices(part[:outer])] if outer else block
         direct = wide == box and target.flags.c_contiguous and target.dtype == dtype
-        data = target if direct else np.empty(_boxes.extent(part), dtype)
-        _read_runs(file, offset, shape, _boxes.carried(part, _boxes.whole(sizes), wide), data)
+        data = target if direct else np.empty(_geometry.extent(part), dtype)
+        _read_runs(file, offset, shape, _geometry.carried(part, _geometry.whole(sizes), wide), data)
         if not direct:
-            target[...] = data[_boxes.slices(_boxes.whole(data.shape[:outer]) + box[outer:])]
+            target[...] = data[_geometry.slices(_geometry.whole(data.shape[:outer]) + box[outer:])]
 
 
 def _read_runs(
@@ -129,7 +129,7 @@ def _read_runs(
 ) -> None:
     """Read `box` into the contiguous `data`, with one call for each run of bytes in the file."""
     strides = [data.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    outer = next(a for a in range(len(shape) + 1) if _boxes.is_contiguous(box[a:], shape[a:]))
+    outer = next(a for a in range(len(shape) + 1) if _geometry.is_contiguous(box[a:], shape[a:]))
     first = offset + sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
     runs = _device.as_bytes(data).reshape(math.prod(data.shape[:outer]), -1)
     for index, run in zip(itertools.product(*map(range, data.shape[:outer])), runs, strict=True):

@@ -12,9 +12,9 @@ from typing import SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _boxes
-from .._array._selection import expand
-from .._boxes import Box, Shape
+from .. import _geometry
+from .._array.selection import expand
+from .._geometry.boxes import Box, Shape
 from . import raw
 
 _Entry = SupportsIndex | slice | EllipsisType
@@ -70,16 +70,16 @@ class Region:
 
         No tile is smaller than one of the stored array's `chunks`, which are unpacked whole.
         """
-        sizes = _boxes.extent(box)
+        sizes = _geometry.extent(box)
         if 0 in sizes:
             return
-        for part in _boxes.tiles(sizes, self._tile(sizes, itemsize, chunks)):
+        for part in _geometry.tiles(sizes, self._tile(sizes, itemsize, chunks)):
             ranges = list(self.ranges)
             for axis, (corner, _), (start, stop) in zip(self._kept, box, part, strict=True):
                 ranges[axis] = ranges[axis][corner + start : corner + stop]
             flips = tuple(slice(None, None, 1 if r.step > 0 else -1) for r in ranges)
             values = take([r[flip] for r, flip in zip(ranges, flips, strict=True)])
-            yield (*_boxes.slices(part), ...), values[flips].reshape(_boxes.extent(part))
+            yield (*_geometry.slices(part), ...), values[flips].reshape(_geometry.extent(part))
 
     def _tile(self, sizes: Shape, itemsize: int, chunks: Shape | None) -> Shape:
         grain = [
@@ -88,7 +88,7 @@ class Region:
         ]
         grains = tuple(math.ceil(n / length) for n, length in zip(sizes, grain, strict=True))
         most = raw.tile_elements(math.prod(sizes), max(itemsize, 1)) // math.prod(grain)
-        return tuple(map(operator.mul, _boxes.tile_shape(grains, max(most, 1)), grain))
+        return tuple(map(operator.mul, _geometry.tile_shape(grains, max(most, 1)), grain))
 
 
 def take_by_boxes(
@@ -110,10 +110,10 @@ def take_by_boxes(
         box = tuple((r[a], r[b - 1] + 1) for r, (a, b) in zip(ranges, part, strict=True))
         return read(box)[thinning]
 
-    parts = _boxes.tiles(sizes, tuple(tile))
+    parts = _geometry.tiles(sizes, tuple(tile))
     pieces = ((part, thinned(part)) for part in parts)
     first = next(pieces)
     values = np.empty_like(first[1], shape=sizes)  # A reader may change the dtype.
     for part, piece in itertools.chain([first], pieces):
-        values[_boxes.slices(part)] = piece
+        values[_geometry.slices(part)] = piece
     return values

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from .. import _boxes, _transport
+from .. import _geometry, _transport
 from .._array import DistArray
-from .._boxes import Box, Boxes
 from .._device import Array
 from .._geometry import moves
+from .._geometry.boxes import Box, Boxes
 from . import raw
 
 
@@ -27,7 +27,7 @@ def rounds(u: DistArray) -> Iterator[list[tuple[Box, Array]]]:
     boxes = enumerate(partition.boxes)
     owned = tuple(box if partition.holds_first_copy(rank) else nothing for rank, box in boxes)
     for tiles in _dealt_tiles(u):
-        block = u.xp.empty(_boxes.extent(tiles[group.rank]), u.dtype)
+        block = u.xp.empty(_geometry.extent(tiles[group.rank]), u.dtype)
         _transport.run(group, moves.plan(owned, tiles, group.rank), u.local, block)
         yield [(tiles[group.rank], block)] if block.size else []
 
@@ -41,7 +41,7 @@ def fill_in_rounds(u: DistArray, read: Callable[[Box, Array], None], call: str) 
         return
     for tiles in _dealt_tiles(u):
         with group.agreeing(call):
-            block = u.xp.empty(_boxes.extent(tiles[group.rank]), u.dtype)
+            block = u.xp.empty(_geometry.extent(tiles[group.rank]), u.dtype)
             if block.size:
                 read(tiles[group.rank], block)
         _transport.run(group, moves.plan(tiles, partition.boxes, group.rank), block, u.local)
@@ -51,8 +51,8 @@ def _dealt_tiles(u: DistArray) -> Iterator[Boxes]:
     """For each round, each rank's contiguous tile, which may be empty."""
     ranks = u.layout._group.size
     share = math.ceil(u.size / ranks)
-    tile = _boxes.tile_shape(u.shape, min(share, raw.tile_elements(share, u.dtype.itemsize)))
-    tiles = list(_boxes.tiles(u.shape, tile))
+    tile = _geometry.tile_shape(u.shape, min(share, raw.tile_elements(share, u.dtype.itemsize)))
+    tiles = list(_geometry.tiles(u.shape, tile))
     count = math.ceil(len(tiles) / ranks)
     for number in range(count):
         dealt = tiles[number::count]

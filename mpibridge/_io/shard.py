@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _boxes, _device, _runtime
+from .. import _device, _geometry, _runtime
 from .._array import DistArray
-from .._boxes import Partition, Shape
+from .._array.layout import Layout
 from .._device import Array
-from .._layout import Layout
+from .._geometry.boxes import Partition, Shape
 from .._runtime import Collective
 from .load import Path, fill, open_source, open_together
 from .source import Source
@@ -67,7 +67,7 @@ class Shard:
                         if position == last:
                             source, first, last = next(files)
                         a, position = position, min(end, last)
-                        box = ((a - first, position - first), *_boxes.whole(row))
+                        box = ((a - first, position - first), *_geometry.whole(row))
                         fill(block[a - corner : position - corner], source, box)
                 yield block
 
@@ -141,7 +141,7 @@ class Shard:
             call.notes["size"] = size = operator.index(size)
             if size < 1:
                 raise ValueError(f"size is {size}, but a batch needs at least one row.")
-        most = max(_boxes.extent(partition.box(rank))[0] for rank in range(group.size))
+        most = max(_geometry.extent(partition.box(rank))[0] for rank in range(group.size))
         return self._blocks("the next batch", size, len(range(0, most, size)), device)
 
 
@@ -182,7 +182,7 @@ def deal(starts: Sequence[int], ranks: int) -> Shape:
 def _choose(policy: str, starts: list[int], ranks: int) -> tuple[str, str, Shape]:
     """The policy, the reason for it, and the rows at which the ranks' shares start."""
     rows, files = starts[-1], len(set(starts)) - 1
-    even = _boxes.even_edges(rows, ranks)
+    even = _geometry.even_edges(rows, ranks)
     if policy == "off":
         return policy, f"Every rank gets all {rows} rows, as asked.", ()
     if policy == "data":
@@ -235,7 +235,7 @@ def shard(
             raise ValueError(f"policy is {policy!r}. Use 'auto', 'file', 'data' or 'off'.")
         files = _listed(paths)
         call.notes.update(paths=files, name=name, policy=policy)
-        first, last = _boxes.even_edges(len(files), group.size)[group.rank : group.rank + 2]
+        first, last = _geometry.even_edges(len(files), group.size)[group.rank : group.rank + 2]
         mine = []
         for path in files[first:last]:
             with open_source(path, name) as source:

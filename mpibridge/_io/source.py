@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from .._array import DistArray
-from .._boxes import Box, Shape
+from .._geometry.boxes import Box, Shape
 from .region import Ranges, Region, Values
 from .versions import Seen
 

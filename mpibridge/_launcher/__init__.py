@@ -1,6 +1,6 @@
 """Starting MPI jobs from plain Python."""
 
-from ._job import Job
-from ._launch import launch
+from .job import Job
+from .launching import launch
 
 __all__ = ["Job", "launch"]

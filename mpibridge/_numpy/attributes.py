@@ -12,9 +12,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from .._array import DistArray, check_array
-from .._array._base import check_dtype
-from .._array._creation import filled
-from .._array._dispatch import unsupported
+from .._array.base import check_dtype
+from .._array.creation import filled
+from .._array.dispatch import unsupported
 from .._device import Array
 from .placing import Operand
 from .topics import ATTRIBUTES

@@ -10,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray
-from .._array._aligning import Operands, is_shifted
-from .._boxes import Shape
+from .._array.aligning import Operands, is_shifted
+from .._array.layout import Layout
 from .._device import Array
 from .._geometry import places
-from .._layout import Layout
+from .._geometry.boxes import Shape
 from .placing import (
     Axes,
     Operand,

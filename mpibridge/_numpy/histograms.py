@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _boxes, _device
+from .. import _device, _geometry
 from .._array import DistArray
-from .._array._dispatch import distributed, unsupported
+from .._array.dispatch import distributed, unsupported
 from .._device import Array
 from .order_statistics import sum_over_ranks
 from .placing import (
@@ -102,8 +102,8 @@ def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array | N
     axes = [_Axis(xp.asarray(e)) for e in edges]
     totals = xp.zeros([axis.bins for axis in axes], dtype)
     tile = TILE[_device.of(totals) or "cpu"]
-    for box in _boxes.tiles(shape, _boxes.tile_shape(shape, tile)) if all(shape) else ():
-        index = _boxes.slices(box)
+    for box in _geometry.tiles(shape, _geometry.tile_shape(shape, tile)) if all(shape) else ():
+        index = _geometry.slices(box)
         bins = axes[0].bins_of(columns[0][index].ravel())
         for column, axis in zip(columns[1:], axes[1:], strict=True):
             bins = bins * axis.bins + axis.bins_of(column[index].ravel())

@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import _device
 from .._array import DistArray
-from .._array._selection import expand, has_arrays
-from .._boxes import Shape
+from .._array.layout import Layout, check_same_particles
+from .._array.selection import expand, has_arrays
 from .._device import Array
-from .._layout import Layout, check_same_particles
+from .._geometry.boxes import Shape
 from .placing import as_array
 
 _WHOLE = slice(None)

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .. import _device, _loops
+from .. import _device
+from .._base import loops
 from .._device import Array
 
 FEWEST_COMPILED = 2**22
@@ -32,15 +33,15 @@ def loop(left, right, out):
 
 
 @functools.cache
-def _merge_two(dtype: np.dtype[np.generic]) -> _loops.Compiled:
+def _merge_two(dtype: np.dtype[np.generic]) -> loops.Compiled:
     line = f"{dtype.name}[::1]"
-    return _loops.compiled("merge", _MERGE_TWO, f"void({line}, {line}, {line})")
+    return loops.compiled("merge", _MERGE_TWO, f"void({line}, {line}, {line})")
 
 
 def _is_compiled(values: Array) -> bool:
     is_number_of_numba = values.dtype.kind in "iu" or values.dtype.char in "fd"
     pays = values.size >= FEWEST_COMPILED and is_number_of_numba and values.dtype.isnative
-    return pays and _loops.can_compile()
+    return pays and loops.can_compile()
 
 
 def merged(values: Array, runs: Iterable[slice]) -> Array:

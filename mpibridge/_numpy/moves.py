@@ -11,13 +11,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from .. import _boxes, _device, _transport
+from .. import _device, _geometry, _transport
 from .._array import DistArray
-from .._array._aligning import Operands
-from .._array._outputs import Casting, deliver
-from .._boxes import Partition, Shape
+from .._array.aligning import Operands
+from .._array.outputs import Casting, deliver
 from .._device import Array
 from .._geometry import moves
+from .._geometry.boxes import Partition, Shape
 from .axes import at_least, expand_dims
 from .order_statistics import sum_over_ranks
 from .padding import pad
@@ -208,7 +208,7 @@ def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray
     block = read_boxes(values, tuple(boxes))
     stops = read_boxes(ends, tuple((runs,) for runs in needed))
 
-    if 0 in _boxes.extent(new.box(rank)):
+    if 0 in _geometry.extent(new.box(rank)):
         return allocated(u, new)
     start, stop = new.box(rank)[axis]
     copies = stops.copy()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _device
-from .._array import DistArray, _combine
+from .._array import DistArray, combine
 from .._device import Array
 
 Positions = NDArray[np.int64]
@@ -14,9 +14,7 @@ Positions = NDArray[np.int64]
 
 def sum_over_ranks(u: DistArray, partial: Array) -> Array:
     """The sum of an array from each block of `u`, on every rank. Copies count once."""
-    return _combine.across(
-        u, tuple(range(u.ndim)), partial, lambda s: s.sum(0, s.dtype, None, True)
-    )
+    return combine.across(u, tuple(range(u.ndim)), partial, lambda s: s.sum(0, s.dtype, None, True))
 
 
 def values_at(u: DistArray, ordered: Array, positions: Positions) -> Array:
@@ -32,7 +30,7 @@ def values_at(u: DistArray, ordered: Array, positions: Positions) -> Array:
             middles = np.minimum((low + high) // 2, ordered.size - 1)
             offers["value"] = _device.put(ordered[middles], "cpu")
         offers["weight"] = high - low
-        pivots = _combine.across(u, tuple(range(u.ndim)), offers, _weighted_median)["value"].copy()
+        pivots = combine.across(u, tuple(range(u.ndim)), offers, _weighted_median)["value"].copy()
         ours = _equal_range(ordered, pivots)
         first, stop = sum_over_ranks(u, ours)
         is_too_large, is_too_small = positions < first, positions >= stop
@@ -52,7 +50,7 @@ def counts_before(u: DistArray, ordered: Array, positions: Positions) -> Positio
     if inside.any():
         first, stop = _equal_range(ordered, values_at(u, ordered, positions[inside]))
         equals = stop - first
-        earlier = _combine.across(u, tuple(range(u.ndim)), equals, lambda s: s.cumsum(0) - s)
+        earlier = combine.across(u, tuple(range(u.ndim)), equals, lambda s: s.cumsum(0) - s)
         counts[inside] = first + np.clip(
             positions[inside] - sum_over_ranks(u, first) - earlier, 0, equals
         )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _boxes
+from .. import _geometry
 from .._array import DistArray
-from .._array._dispatch import unsupported
+from .._array.dispatch import unsupported
 from .._device import Array
 from .axes import moveaxis
 from .placing import allocated, axis_window, partition_of, resized, tiny_like, window
@@ -145,10 +145,10 @@ def padded(
     shape = tuple(n + sum(pair) for n, pair in zip(u.shape, widths, strict=True))
     middle = tuple((before, before + n) for n, (before, _) in zip(u.shape, widths, strict=True))
     result = allocated(u, resized(u, shape))
-    result[_boxes.slices(middle)] = u
+    result[_geometry.slices(middle)] = u
     for axis, n in enumerate(u.shape):
         # The margins of the earlier axes are filled by now, and give the corners.
-        area = window(result, _boxes.whole(shape)[: axis + 1] + middle[axis + 1 :])
+        area = window(result, _geometry.whole(shape)[: axis + 1] + middle[axis + 1 :])
         for side, width in enumerate(widths[axis]):
             if width and area.size:
                 margin = Margin(moveaxis(area, axis, 0), widths[axis][0], n, width, side == 1)

@@ -15,14 +15,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device
-from .._array import DistArray, _held
-from .._array._dispatch import distributed
-from .._array._indexing import plain_value
-from .._array._outputs import deliver
-from .._array._selection import has_arrays
-from .._boxes import Partition, Shape
+from .._array import DistArray, held
+from .._array.dispatch import distributed
+from .._array.indexing import plain_value
+from .._array.layout import Layout
+from .._array.outputs import deliver
+from .._array.selection import has_arrays
 from .._device import Array
-from .._layout import Layout
+from .._geometry.boxes import Partition, Shape
 from .._transport import items
 from .axes import moveaxis
 from .index_arrays import Picking, in_range, read_index
@@ -176,7 +176,7 @@ def _rows_to_write(value: Array, layout: Layout, index: Picking, device: str) ->
 def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | None) -> None:
     """Assign, or apply ``ufunc.at``. Except for sums, repeated entries arrive in C order."""
     with u._layout._group.agreeing("writing through index arrays"):
-        _held.before_write(u._local)
+        held.before_write(u._local)
     index = read_index(key, u._layout)
     part, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(part, index)

@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .. import _boxes, _device, _transport
+from .. import _device, _geometry, _transport
 from .._array import DistArray
-from .._array._indexing import fetched_part
-from .._array._selection import Selection, plain_part, select
-from .._boxes import Box, Boxes, Partition, Shape
+from .._array.indexing import fetched_part
+from .._array.layout import Layout, check_same_particles
+from .._array.selection import Selection, plain_part, select
 from .._device import Array
-from .._layout import Layout, check_same_particles
+from .._geometry.boxes import Box, Boxes, Partition, Shape
 
 Operand = DistArray | ArrayLike
 """A distributed array, a NumPy or CuPy array, or whatever NumPy makes an array of."""
@@ -125,7 +125,7 @@ def _alternatives(old: Partition, whole: Collection[int]) -> Iterator[Partition]
     if len(spare) >= len(old.split.intersection(whole)):
         yield old.resplit(old.shape, [spare.pop(0) if a in whole else a for a in old.axes])
     for count in range(1, len(free) + 1):
-        yield Partition.even(old.shape, _boxes.balanced_grid(old.ranks, count), free[:count])
+        yield Partition.even(old.shape, _geometry.balanced_grid(old.ranks, count), free[:count])
 
 
 def balanced_and_whole(u: DistArray, axes: Collection[int]) -> Partition | None:
@@ -137,7 +137,7 @@ def balanced_and_whole(u: DistArray, axes: Collection[int]) -> Partition | None:
 
 def window(u: DistArray, box: Box) -> DistArray:
     """A view of a box of `u`, which is a `DistArray` even if no axis is split."""
-    return u._selected(selection_of(u._layout, _boxes.slices(box)))
+    return u._selected(selection_of(u._layout, _geometry.slices(box)))
 
 
 def selection_of(layout: Layout, index: tuple[slice | None, ...] = ()) -> Selection:
@@ -148,7 +148,7 @@ def selection_of(layout: Layout, index: tuple[slice | None, ...] = ()) -> Select
 
 def axis_window(u: DistArray, axis: int, start: int, stop: int) -> DistArray:
     """The `window` from `start` to `stop` along one axis."""
-    box = _boxes.whole(u.shape)
+    box = _geometry.whole(u.shape)
     return window(u, (*box[:axis], (start, stop), *box[axis + 1 :]))
 
 

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import unsupported
-from .._array._outputs import deliver
-from .._boxes import Partition, Shape
+from .._array.dispatch import unsupported
+from .._array.outputs import deliver
 from .._device import Array
+from .._geometry.boxes import Partition, Shape
 from .order_statistics import sum_over_ranks, values_at
 from .placing import Axes, balanced_and_whole, partition_of, placed, split_only, tiny_like
 from .topics import REDUCTIONS

@@ -13,8 +13,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray, check_array
-from .._array._outputs import deliver
-from .._array._reducing import Axis
+from .._array.outputs import deliver
+from .._array.reducing import Axis
 from .._device import Array
 from .attributes import as_function
 from .blockwise import isclose

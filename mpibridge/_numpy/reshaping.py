@@ -10,12 +10,12 @@ from typing import cast
 
 import numpy as np
 
-from .. import _boxes, _device
+from .. import _device, _geometry
 from .._array import DistArray
-from .._array._dispatch import unsupported
-from .._array._indexing import linked
-from .._boxes import Shape
+from .._array.dispatch import unsupported
+from .._array.indexing import linked
 from .._device import Array
+from .._geometry.boxes import Box, Shape
 from .._geometry.reshaping import Reshaping, fitting
 from .placing import allocated, move_into, partition_of, selection_of, shape_only, slabs, wrapped
 from .topics import MOVES
@@ -85,7 +85,7 @@ def reshaped(u: DistArray, shape: Shape) -> DistArray:
     if not u.size:
         return allocated(u, slabs(u, shape) if old.split else old.renumber(shape, {}))
     if (new := fitting(old, shape)) is not None:
-        return wrapped(u, u._local.reshape(_boxes.extent(new.box(u._layout._group.rank))), new)
+        return wrapped(u, u._local.reshape(_geometry.extent(new.box(u._layout._group.rank))), new)
     plan = Reshaping.planned(old, shape)
     result = allocated(u, plan.new)
     run_length = result._local.size // (math.prod(plan.outer) * plan.runs)
@@ -95,11 +95,11 @@ def reshaped(u: DistArray, shape: Shape) -> DistArray:
     return result
 
 
-def _fill_run(run: Array, u: DistArray, boxes_by_rank: list[list[_boxes.Box]]) -> None:
+def _fill_run(run: Array, u: DistArray, boxes_by_rank: list[list[Box]]) -> None:
     """Move the first box of every rank into place, then the second, and so on."""
     start = 0
     for boxes in itertools.zip_longest(*boxes_by_rank, fillvalue=((0, 0),) * u.ndim):
-        extent = _boxes.extent(boxes[u._layout._group.rank])
+        extent = _geometry.extent(boxes[u._layout._group.rank])
         stop = start + math.prod(extent) // len(run)
         move_into(run[:, start:stop].reshape(extent), u, boxes)
         start = stop

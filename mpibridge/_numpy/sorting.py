@@ -14,9 +14,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import unsupported
-from .._boxes import Partition
+from .._array.dispatch import unsupported
 from .._device import Array
+from .._geometry.boxes import Partition
 from .._transport import items
 from .merging import merged
 from .order_statistics import counts_before

@@ -9,13 +9,13 @@ from typing import Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .. import _boxes, _device
+from .. import _device, _geometry
 from .._array import DistArray, check_array
-from .._array._base import check_dtype
-from .._array._dispatch import described, unsupported
-from .._boxes import Shape
+from .._array.base import check_dtype
+from .._array.dispatch import described, unsupported
+from .._array.layout import integers
 from .._device import Array
-from .._layout import integers
+from .._geometry.boxes import Shape
 from .axes import broadcast_to
 from .moves import concatenate
 from .padding import padded
@@ -126,7 +126,7 @@ def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -
         spacing = read_boxes(spacing, tuple(box[axis : axis + 1] for box in boxes))
     elif np.ndim(spacing):
         spacing = _device.put(spacing[slice(*boxes[rank][axis])], f.device)
-    own = _boxes.relative(f._layout._box, boxes[rank])
+    own = _geometry.relative(f._layout._box, boxes[rank])
     if np.ndim(spacing):
         # NumPy has another formula for even coordinates, which passes over a NaN at the centre. A
         # NaN that is too far away to count keeps it from taking a part of uneven ones for even.
@@ -136,7 +136,7 @@ def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -
             spacing[: max(start - 2, 0)] = spacing[stop + 2 :] = np.nan
     if not f._local.size:
         return allocated(f, partition_of(f), rehearsed.dtype)
-    slope = f.xp.gradient(block, spacing, axis=axis, edge_order=edge_order)[_boxes.slices(own)]
+    slope = f.xp.gradient(block, spacing, axis=axis, edge_order=edge_order)[_geometry.slices(own)]
     return wrapped(f, f._layout._arrange(slope, f.xp.ascontiguousarray), partition_of(f))
 
 

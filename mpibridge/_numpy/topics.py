@@ -1,6 +1,6 @@
 """The headings under which the docs list NumPy's functions, each with its decorators."""
 
-from .._array._dispatch import Topic
+from .._array.dispatch import Topic
 
 ATTRIBUTES = Topic("Attributes and copies")
 AXES = Topic("Axes")

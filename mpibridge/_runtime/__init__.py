@@ -1,15 +1,15 @@
 """Starting and ending MPI, waiting for it, and agreeing on errors."""
 
-from ._abort import abort
-from ._collective import Collective
-from ._cores import threads_per_rank
-from ._datatypes import box_type
-from ._digest import fingerprint
-from ._group import Deserted, Group
-from ._library import cannot_load, library, path_of
-from ._startup import communicator, cuda_aware, group_of, mpi, prepare, print
-from ._waiting import blocking, wait, wait_any
-from ._wrapped import recast, unwrapped
+from .._base.cores import threads_per_rank
+from .aborting import abort
+from .collective import Collective
+from .datatypes import box_type
+from .digest import fingerprint
+from .group import Deserted, Group
+from .libraries import cannot_load, library, path_of
+from .startup import communicator, cuda_aware, group_of, mpi, prepare, print
+from .waiting import blocking, wait, wait_any
+from .wrapped import recast, unwrapped
 
 __all__ = [
     "Collective",

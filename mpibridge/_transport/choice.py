@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .. import _runtime, _settings
+from .. import _runtime
+from .._base import settings
 from .ipc import GpuWorkSpace
 from .shared import SharedWorkSpace, work_space_of
 from .window import CpuWorkSpace
@@ -51,7 +52,7 @@ def choose(
 def obstacle(group: _runtime.Group, device: str) -> str:
     """Why large blocks on a device would travel as messages within a node, if they would."""
     shared, reason = choose(
-        group, "mpi" if _settings.transport() == "mpi" else "auto", device, SHARED_FROM, 0
+        group, "mpi" if settings.transport() == "mpi" else "auto", device, SHARED_FROM, 0
     )
     return reason if shared is None else ""
 

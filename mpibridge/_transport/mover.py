@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _boxes, _device, _runtime
-from .._boxes import Boxes, Partition, Shape
+from .. import _device, _geometry, _runtime
 from .._device import Array
 from .._geometry import moves
+from .._geometry.boxes import Boxes, Partition, Shape
 from .._geometry.moves import Move
 from . import pushing
 from .choice import choose, takes_all_ranks
@@ -59,11 +59,11 @@ class Mover:
         for move, source, target in tasks:
             source, target = _device.opaque(source), _device.opaque(target)
             for peer, box in move.sends:
-                self._outgoing.setdefault(peer, []).append(source[_boxes.slices(box)])
+                self._outgoing.setdefault(peer, []).append(source[_geometry.slices(box)])
             for peer, box in move.receives:
-                self._incoming.setdefault(peer, []).append(target[_boxes.slices(box)])
+                self._incoming.setdefault(peer, []).append(target[_geometry.slices(box)])
             for old, new in move.kept:
-                self._kept.append((source[_boxes.slices(old)], target[_boxes.slices(new)]))
+                self._kept.append((source[_geometry.slices(old)], target[_geometry.slices(new)]))
             largest += move.largest * source.itemsize
             traffic += move.traffic * source.itemsize
             self._itemsize = max(self._itemsize, source.itemsize)
@@ -145,7 +145,7 @@ def run(group: _runtime.Group, move: Move, source: Array, target: Array) -> None
         Mover(group, [Task(move, source, target)]).run()
         return
     for old, new in move.kept:
-        target[_boxes.slices(new)] = source[_boxes.slices(old)]
+        target[_geometry.slices(new)] = source[_geometry.slices(old)]
 
 
 def move_into(
@@ -166,6 +166,6 @@ def moved(
     """As `move_into`, in new memory. A partition of a larger shape is zero beyond the source's."""
     xp, boxes = _device.xp_of(block), wanted.boxes if isinstance(wanted, Partition) else wanted
     is_padded = isinstance(wanted, Partition) and wanted.shape != source.shape
-    result = (xp.zeros if is_padded else xp.empty)(_boxes.extent(boxes[group.rank]), block.dtype)
+    result = (xp.zeros if is_padded else xp.empty)(_geometry.extent(boxes[group.rank]), block.dtype)
     move_into(result, block, source, wanted, group)
     return result

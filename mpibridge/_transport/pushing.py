@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from .. import _boxes, _device
+from .. import _device, _geometry
 from .._device import Array
 from .._geometry.pieces import WORK, Buffer
 from .parcels import ALIGNMENT, Copies, Parcels, places, room_for
@@ -97,9 +97,9 @@ def _loads(parcels: Sequence[Array], memory: Array, slot: Slot) -> list[Copies]:
         )
     half, loads, free = slot.size // 2, list[list[Array]](), 0
     for parcel in parcels:
-        tile = _boxes.tile_shape(parcel.shape, half // parcel.itemsize)
-        for box in _boxes.tiles(parcel.shape, tile):
-            part = parcel[_boxes.slices(box)]
+        tile = _geometry.tile_shape(parcel.shape, half // parcel.itemsize)
+        for box in _geometry.tiles(parcel.shape, tile):
+            part = parcel[_geometry.slices(box)]
             if room_for(part) > free:
                 loads.append([])
                 free = half

@@ -4,15 +4,28 @@ This module is also a back end for SciPy. After ``scipy.fft.set_backend(mb.fft)`
 or ``set_global_backend`` or ``register_backend``, SciPy's own functions take a `DistArray`.
 """
 
-from . import _numpy_fft, _scipy_backend  # noqa: F401
-from ._fourier import fft, fft2, fftn, ifft, ifft2, ifftn, irfft, irfft2, irfftn, rfft, rfft2, rfftn
-from ._frequencies import fftfreq, fftshift, ifftshift, next_fast_len, rfftfreq
-from ._hermitian import hfft, hfft2, hfftn, ihfft, ihfft2, ihfftn
+from ._functions import numpy_fft, scipy_backend  # noqa: F401
+from ._functions.fourier import (
+    fft,
+    fft2,
+    fftn,
+    ifft,
+    ifft2,
+    ifftn,
+    irfft,
+    irfft2,
+    irfftn,
+    rfft,
+    rfft2,
+    rfftn,
+)
+from ._functions.frequencies import fftfreq, fftshift, ifftshift, next_fast_len, rfftfreq
+from ._functions.hermitian import hfft, hfft2, hfftn, ihfft, ihfft2, ihfftn
+from ._functions.trig import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from ._plan import Plan
-from ._trig import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 
-__ua_domain__ = _scipy_backend.DOMAIN
-__ua_function__ = _scipy_backend.call
+__ua_domain__ = scipy_backend.DOMAIN
+__ua_function__ = scipy_backend.call
 
 __all__ = [
     "Plan",

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .. import _runtime, _settings
-from .._boxes import Partition, Shape
-from .._layout import integers
+from .. import _runtime
+from .._array.layout import integers
+from .._base import settings
+from .._geometry.boxes import Partition, Shape
 from ._kinds import KINDS
 from ._transform import NORMS
 
@@ -63,7 +64,7 @@ def check_norm(norm: str | None) -> str:
 
 
 def check_engine(engine: str | None) -> str:
-    return _settings.choice("FFT_ENGINE", "engine", engine)
+    return settings.choice("FFT_ENGINE", "engine", engine)
 
 
 def check_workers(workers: int | None, engine: str) -> int:

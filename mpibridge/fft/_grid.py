@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from .._boxes import Shape
+from .._geometry.boxes import Shape
 from ._kinds import TRIG
 from ._planner.bands import Bands, up_to
 from ._planner.schedule import Band

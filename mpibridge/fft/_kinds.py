@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._boxes import Shape
 from .._device import Array
+from .._geometry.boxes import Shape
 
 Inexact = np.dtype[np.inexact]
 

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
-from .. import _device, _settings
+from .. import _device
 from .._array import DistArray
-from .._array._base import check_floating
-from .._array._creation import along, check_holds_points, check_lengths
-from .._layout import Layout, check_layout
+from .._array.base import check_floating
+from .._array.creation import along, check_holds_points, check_lengths
+from .._array.layout import Layout, check_layout
+from .._base import settings
 from .._runtime import Collective
 from . import _grid
 from ._arguments import (
@@ -112,7 +113,7 @@ class Plan:
             call.notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
             call.notes.update(kinds=kinds, norm=norm, dealias=dealias, device=device, engine=engine)
             call.notes["compiling at any size"] = effort in ALWAYS_COMPILING
-            transport = _settings.transport()
+            transport = settings.transport()
             workers = check_workers(workers, engine)
             halved = halved_axis(dtype, axes, kinds)
             by_axis = dict(zip(axes, kinds, strict=True))

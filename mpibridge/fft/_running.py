@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from .. import _device
 from .._array import DistArray, check_array, check_out
-from .._array._aligning import recut
-from .._array._outputs import computed_into
-from .._boxes import Shape
-from .._layout import Layout
+from .._array.aligning import recut
+from .._array.layout import Layout
+from .._array.outputs import computed_into
+from .._geometry.boxes import Shape
 from .._runtime import Collective, fingerprint
-from . import _engines
+from ._engines import choosing
 from ._kinds import Inexact
 from ._planner.bands import Bands
 from ._transform import Transform, Transformer
@@ -52,7 +52,7 @@ class Runner:
         self._transform, self._bands, self._notes = transform, bands, notes
         self._group, self._ndim = transform.physical._group, len(transform.physical.shape)
         self.on_its_gpu = _device.here(transform.device)
-        self.engine = _prepared(_engines.make(name, transform, bands))
+        self.engine = _prepared(choosing.make(name, transform, bands))
         self._fingerprints = fingerprint(notes, False), fingerprint(notes, True)
         self._single = self.engine, _Ends.of(transform)
         self._stacked: dict[Shape, tuple[Transformer, _Ends]] = {}
@@ -84,7 +84,7 @@ class Runner:
             del self._stacked[next(iter(self._stacked))]
         with self.on_its_gpu():
             with self._group.agreeing("planning the transform of a stacked field"):
-                made = _engines.stacked(self.engine, self._transform, self._bands, stack)
+                made = choosing.stacked(self.engine, self._transform, self._bands, stack)
                 engine = _prepared(made)
             engine.connect()
         self._stacked[stack] = engine, _Ends.of(self._transform.stacked(stack))

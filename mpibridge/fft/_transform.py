@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._array import DistArray
-from .._boxes import Shape
-from .._layout import Layout
+from .._array.layout import Layout
+from .._geometry.boxes import Shape
 from ._kinds import TRIG, AxisTransform, Fourier, Inexact, Trig
 
 NORMS = {"backward": (0, 1), "ortho": (0.5, 0.5), "forward": (1, 0)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any, NamedTuple, NewType, Protocol
 
-from .._boxes import Shape
+from .._geometry.boxes import Shape
 
 Value = NewType("Value", object)
 """A Julia object, as juliacall wraps it."""

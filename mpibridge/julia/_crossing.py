@@ -6,9 +6,9 @@ import functools
 import itertools
 
 from .. import _device, _runtime
-from .._boxes import Shape
+from .._base.warnings import warn
 from .._device import Array
-from .._warnings import warn
+from .._geometry.boxes import Shape
 from ._bridge import Value
 from ._session import bridge
 

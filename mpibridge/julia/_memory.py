@@ -7,8 +7,8 @@ import functools
 import numpy as np
 
 from .. import _device
-from .._boxes import Shape
 from .._device import Array
+from .._geometry.boxes import Shape
 from ._bridge import CuArrayInfo, PencilArrayInfo, Value
 from ._crossing import gpu_of
 from ._session import bridge

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _runtime
-from .._boxes import Partition, Shape
-from .._layout import Layout
+from .._array.layout import Layout
+from .._geometry.boxes import Partition, Shape
 from ._bridge import PencilArrayInfo, Value
 from ._comms import congruent
 from ._crossing import grid_of

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._boxes import Shape
+from .._geometry.boxes import Shape
 
 
 class Slice(NamedTuple):

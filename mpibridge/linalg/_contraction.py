@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _boxes, _device
-from .._array import DistArray, _combine
-from .._boxes import Box, Boxes, Partition, Shape
+from .. import _device, _geometry
+from .._array import DistArray, combine
+from .._array.layout import check_same_particles
 from .._device import Array
-from .._layout import check_same_particles
+from .._geometry.boxes import Box, Boxes, Partition, Shape
 from .._numpy.placing import partition_of, read_boxes, slabs, wrapped
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -156,7 +156,7 @@ class Contraction:
             block = self._slab_by_slab(partition, multiply, blocks, dtype)
         else:
             partition = self._loops.collapse(self._summed, keepdims=False)
-            shape = _boxes.extent(partition.box(u._layout._group.rank))
+            shape = _geometry.extent(partition.box(u._layout._group.rank))
             block = self._added_up(_multiplied(multiply, blocks, shape, dtype))
         block = block.astype(dtype, copy=False)
         if partition.shape:
@@ -169,7 +169,7 @@ class Contraction:
             return read_boxes(term.array, self._boxes(term))
         u = self._leader.array
         box = self._box(term, self._loops.box(u._layout._group.rank))
-        return _device.put(term.array[(*_boxes.slices(box), ...)], u.device)
+        return _device.put(term.array[(*_geometry.slices(box), ...)], u.device)
 
     def _slab_by_slab(
         self,
@@ -179,14 +179,14 @@ class Contraction:
         dtype: np.dtype[np.generic],
     ) -> Array:
         """This rank's slab of the result. All ranks work on one slab at a time. Collective."""
-        unlimited = _boxes.whole(self._loops.shape)[len(self.shape) :]
+        unlimited = _geometry.whole(self._loops.shape)[len(self.shape) :]
         for rank in range(partition.ranks):
             slab = partition.box(rank)
             parts = [
-                block[(*_boxes.slices(self._box(term, slab + unlimited)), ...)]
+                block[(*_geometry.slices(self._box(term, slab + unlimited)), ...)]
                 for term, block in zip(self._terms, blocks, strict=True)
             ]
-            total = self._added_up(_multiplied(multiply, parts, _boxes.extent(slab), dtype))
+            total = self._added_up(_multiplied(multiply, parts, _geometry.extent(slab), dtype))
             if rank == self._leader.array._layout._group.rank:
                 ours = total
         return ours
@@ -197,7 +197,7 @@ class Contraction:
             return partial
         block = partial.reshape(partial.shape + (1,) * len(self._summed))
         partials = wrapped(self._leader.array, block, self._loops)
-        total = _combine.reduce(partials, block, "sum", self._summed, block.dtype, fetch=True)
+        total = combine.reduce(partials, block, "sum", self._summed, block.dtype, fetch=True)
         return total.reshape(partial.shape)
 
     def _refusal(self) -> TypeError:
@@ -222,7 +222,7 @@ def _multiplied(
     multiply: Multiply, blocks: Sequence[Array], shape: Shape, dtype: np.dtype[np.generic]
 ) -> Array:
     """One rank's result, in the dtype in which sums of `dtype` are taken."""
-    xp, working = _device.xp_of(blocks[0]), _combine.summing_dtype(dtype)
+    xp, working = _device.xp_of(blocks[0]), combine.summing_dtype(dtype)
     if not all(block.size for block in blocks):
         return xp.zeros(shape, working)
     factors = (block.astype(dtype, copy=False).astype(working, copy=False) for block in blocks)

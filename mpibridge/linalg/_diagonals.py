@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device, _transport
-from .._array import DistArray, _combine, _held, check_array
-from .._array._dispatch import unsupported
-from .._array._links import after_write
+from .._array import DistArray, check_array, combine, held
+from .._array.dispatch import unsupported
+from .._array.links import after_write
 from .._device import Array
 from .._numpy.placing import partition_of, placed, slabs, wrapped
 from .._numpy.topics import PRODUCTS
@@ -53,7 +53,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
     column = v.xp.zeros((v.local.shape[0], 1), v.dtype)
     column[row - v.layout._box[0][0] :][: len(square), 0] = square.diagonal()
     if 1 in partition.split:  # Of the ranks that share a row, one has its element.
-        column = _combine.reduce(v, column, "sum", (1,), v.dtype)
+        column = combine.reduce(v, column, "sum", (1,), v.dtype)
     first, count = _span(v.shape, k)
     whole = wrapped(v, column[:, 0], partition.collapse([1], keepdims=False))
     diagonal = whole[first : first + count]
@@ -81,7 +81,7 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
             if a.ndim > 2
             else ValueError("array must be at least 2-d")
         )
-    _held.before_write(a._local)
+    held.before_write(a._local)
     if isinstance(val, DistArray):
         if val.shape != (min(a.shape),):
             raise ValueError(

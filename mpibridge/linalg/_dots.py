@@ -11,10 +11,10 @@ from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array import DistArray
-from .._array._base import check_dtype
-from .._array._outputs import Casting, deliver
-from .._boxes import Shape
+from .._array.base import check_dtype
+from .._array.outputs import Casting, deliver
 from .._device import Array
+from .._geometry.boxes import Shape
 from .._numpy.placing import Operand, as_array, first_distributed, tiny_like
 from .._numpy.reshaping import reshaped
 from .._numpy.topics import PRODUCTS

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import unsupported
-from .._array._outputs import Casting, deliver
+from .._array.dispatch import unsupported
+from .._array.outputs import Casting, deliver
 from .._device import Array
 from .._numpy.placing import (
     as_array,

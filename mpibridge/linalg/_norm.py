@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
 from .._array import DistArray
-from .._array._dispatch import unsupported
-from .._boxes import Shape
+from .._array.dispatch import unsupported
 from .._device import Array
+from .._geometry.boxes import Shape
 from .._numpy.placing import tiny_like
 from .._numpy.topics import PRODUCTS
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import _boxes, _device, _runtime, _transport
+from .. import _device, _geometry, _runtime, _transport
 from .._array import DistArray, check_array
-from .._array._aligning import evenly
-from .._array._combine import summing_dtype
-from .._array._core import SparseMatrix
-from .._array._dispatch import described, distributed, unsupported
-from .._array._outputs import check_out, deliver
-from .._boxes import Partition, even_edges
+from .._array.aligning import evenly
+from .._array.combine import summing_dtype
+from .._array.core import SparseMatrix
+from .._array.dispatch import described, distributed, unsupported
+from .._array.layout import check_same_particles
+from .._array.outputs import check_out, deliver
 from .._device import Array
-from .._layout import check_same_particles
+from .._geometry.boxes import Partition, Shape, even_edges
 from .._numpy.placing import first_distributed, partition_of, slabs, wrapped
 from .._numpy.topics import PRODUCTS
 from .._runtime import Collective
@@ -59,14 +59,12 @@ def _matrix(x: Any, vector_as_row: bool = False) -> Matrix:
     return column.T if vector_as_row else column
 
 
-def _into_rows(
-    a: Matrix, b: Matrix, edges: _boxes.Shape, out: Array, group: _runtime.Group
-) -> None:
+def _into_rows(a: Matrix, b: Matrix, edges: Shape, out: Array, group: _runtime.Group) -> None:
     """``a @ b`` into rows that end at `edges`, in the way that moves the fewest elements."""
     (m, k), n, ranks = a.shape, b.shape[1], group.size
     inner = a.edges if a.axis == 1 else b.edges if b.axis == 0 else even_edges(k, ranks)
 
-    def cost_of_moving(x: Matrix, axis: int, cuts: _boxes.Shape) -> float:
+    def cost_of_moving(x: Matrix, axis: int, cuts: Shape) -> float:
         if x.axis is None or (x.axis, x.edges) == (axis, cuts):
             return 0
         # A sparse block cannot be sent.
@@ -99,7 +97,7 @@ def _product(
         own = a.edges
     result = Matrix(None, shape, int(transposed), own)
     result = result._replace(
-        block=xp.empty(_boxes.extent(result.partition(group.size).box(group.rank)), dtype)
+        block=xp.empty(_geometry.extent(result.partition(group.size).box(group.rank)), dtype)
     )
     if transposed:
         _into_rows(b.T, a.T, own, result.block.T, group)
@@ -146,7 +144,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
                 whole,
             )
         partition = partition.collapse([0] * (a.ndim == 1) + [1] * (b.ndim == 1), keepdims=False)
-        block = result.block.reshape(_boxes.extent(partition.box(group.rank)))
+        block = result.block.reshape(_geometry.extent(partition.box(group.rank)))
         value = DistArray._wrap(block, first.layout)._result(block, partition)
         return deliver(value, out)
 
@@ -198,9 +196,11 @@ def pairwise_distances(x: DistArray, y: DistArray | Any = None) -> DistArray:
             part = out[:, columns]
             budget = max(1, _TILE * (64 if x.device == "gpu" else 1) // max(1, x.shape[1]))
             for box in (
-                _boxes.tiles(part.shape, _boxes.tile_shape(part.shape, budget)) if part.size else ()
+                _geometry.tiles(part.shape, _geometry.tile_shape(part.shape, budget))
+                if part.size
+                else ()
             ):
-                i, j = _boxes.slices(box)
+                i, j = _geometry.slices(box)
                 differences = abs(points[i, :, None] - others[:, j])
                 part[i, j] = xp.sqrt((differences * differences).sum(axis=1))
     shape = (x.shape[0], y.shape[0])

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _boxes, _device, _runtime, _transport
-from .._boxes import Partition, Shape
+from .. import _device, _geometry, _runtime, _transport
 from .._device import Array
+from .._geometry.boxes import Box, Partition, Shape
 from .._geometry.moves import Move
 from .._transport import Mover, Task
 
@@ -45,12 +45,12 @@ class Matrix(NamedTuple):
             return self
         old, new = self.partition(group.size), moved.partition(group.size)
         if self.axis is None:
-            return moved._replace(block=self.block[_boxes.slices(new.box(group.rank))])
+            return moved._replace(block=self.block[_geometry.slices(new.box(group.rank))])
         return moved._replace(block=_transport.moved(self.block, old, new, group))
 
 
 def _panel(start: int, stop: int, i: int) -> slice:
-    edges = _boxes.even_edges(stop - start, PANELS)
+    edges = _geometry.even_edges(stop - start, PANELS)
     return slice(start + edges[i], start + edges[i + 1])
 
 
@@ -59,8 +59,10 @@ def _pass_on(
 ) -> Mover:
     """Start to send a panel `step` ranks ahead. No rank's block has over `largest` elements."""
 
-    def whole(panel: Array, step: int) -> tuple[tuple[int, _boxes.Box], ...]:
-        return (((group.rank + step) % group.size, _boxes.whole(panel.shape)),) * bool(panel.size)
+    def whole(panel: Array, step: int) -> tuple[tuple[int, Box], ...]:
+        return (((group.rank + step) % group.size, _geometry.whole(panel.shape)),) * bool(
+            panel.size
+        )
 
     move = Move(whole(leaving, step), whole(arriving, -step), (), largest, -(-largest // PANELS))
     return Mover(group, [Task(move, leaving, arriving)]).start()
@@ -69,7 +71,7 @@ def _pass_on(
 def circulate(b: Matrix, group: _runtime.Group) -> Iterator[tuple[slice, slice, Array]]:
     """Yield all of `b` in parts, this rank's block first, as rows, columns and values."""
     xp, partition, rank = _device.xp_of(b.block), b.partition(group.size), group.rank
-    rows, columns = _boxes.slices(partition.box(rank))
+    rows, columns = _geometry.slices(partition.box(rank))
     ready = rows, columns, b.block
     for step, i in itertools.product(
         range(1, group.size if b.axis is not None else 1), range(PANELS)

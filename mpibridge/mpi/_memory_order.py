@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .. import _device, _gpus, _runtime
-from .._device import Array
+from .. import _device, _runtime
+from .._device import Array, choosing
 from . import _dispatch, _spec
 from ._buffers import Buffer
 from ._spec import Given, Spec
@@ -58,7 +58,7 @@ def _on_gpu(memory: Any) -> Array | None:
         return memory if _device.of(memory) == "gpu" else None
     mpi = _runtime.mpi()
     offers_gpu = hasattr(memory, "__cuda_array_interface__") or hasattr(memory, "__dlpack__")
-    if not (_gpus.is_chosen() and (offers_gpu or isinstance(memory, mpi.buffer))):
+    if not (choosing.is_chosen() and (offers_gpu or isinstance(memory, mpi.buffer))):
         return None
     xp, raw = _device.cupy(), mpi.buffer(memory)
     if (gpu := _device.gpu_at(raw.address)) is None:
@@ -82,7 +82,7 @@ def _allocation(array: Array) -> tuple[int, int]:
 
 def _check_addresses(parts: Given, form: Form, blocks: int, direct: bool) -> None:
     """With ``MPI.BOTTOM`` the datatypes hold addresses, and no array says what to stage."""
-    if not _gpus.is_chosen() or parts.counts is None or isinstance(parts.datatypes, str | None):
+    if not choosing.is_chosen() or parts.counts is None or isinstance(parts.datatypes, str | None):
         return
     runs = _spec.complete(parts, form, blocks, 0, parts.datatypes).runs
     for gpu in {_device.gpu_at(run.bounds()[0]) for run in runs} - {None}:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from numpy import ndarray
 
-from .. import _device, _gpus, _runtime
+from .. import _device, _runtime
+from .._device import choosing
 from .._runtime import blocking
 from . import _dispatch, _host, _memory_order
 from ._matching import check_dtypes, dtypes_differ
@@ -142,8 +143,8 @@ def _for_objects(plain: type, name: str) -> Method:
 
     @blocking
     def method(*args: Any, **options: Any) -> Any:
-        if _gpus.is_chosen():
-            _gpus.choose()  # In case this is a new thread.
+        if choosing.is_chosen():
+            choosing.choose()  # In case this is a new thread.
         if sent:
             _wait_for(args[1] if len(args) > 1 else options.get(sent))
         result = function(*args, **options)
@@ -160,7 +161,7 @@ def _wait_for(thing: Any) -> None:
         return
     if _device.of(thing) == "gpu":
         thing.device.synchronize()
-    elif _gpus.is_chosen():
+    elif choosing.is_chosen():
         _device.cupy().cuda.Device().synchronize()
 
 

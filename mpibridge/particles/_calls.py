@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._array import DistArray, check_array
-from .._array._creation import filled
-from .._boxes import Partition
-from .._layout import Layout, Migration, check_layout, check_same_particles
+from .._array.creation import filled
+from .._array.layout import Layout, Migration, check_layout, check_same_particles
+from .._geometry.boxes import Partition
 from .._numpy.placing import as_array, block_on, partition_of, placed
 from .._transport import items
 from ._swarm import Lengths, agreed_swarm

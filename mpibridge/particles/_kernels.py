@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .. import _device, _loops
+from .. import _device
+from .._array.layout import Layout
+from .._base import loops
 from .._device import Array
-from .._layout import Layout
 
 Task = Literal["locate", "deposit", "interpolate"]
 
@@ -77,11 +78,11 @@ def visit(
 
 
 @functools.cache
-def _cpu_loop(task: Task, order: int, ndim: int, real: str, number: str) -> _loops.Compiled:
+def _cpu_loop(task: Task, order: int, ndim: int, real: str, number: str) -> loops.Compiled:
     text = Path(__file__).with_name("_cpu_loop.py").read_text(encoding="utf-8")
     text += f"NDIM, ORDER, TASK = {ndim}, {order}, {task!r}\n"
-    if not _loops.can_compile():
-        return _loops.interpreted(text + "prefetch = lambda address: None\n")
+    if not loops.can_compile():
+        return loops.interpreted(text + "prefetch = lambda address: None\n")
     arguments = [
         f"Array({real}, 2, 'A', readonly=True)",
         "int32[::1]",
@@ -89,7 +90,7 @@ def _cpu_loop(task: Task, order: int, ndim: int, real: str, number: str) -> _loo
         f"{number}[::1]",
         "float64[::1], int64[::1], int64[::1], int64[::1], int32[:, ::1], int64",
     ]
-    return _loops.compiled("particles", text, f"void({', '.join(arguments)})")
+    return loops.compiled("particles", text, f"void({', '.join(arguments)})")
 
 
 _GPU_CODE = """

@@ -10,12 +10,12 @@ import numpy as np
 
 from .. import _device
 from .._array import DistArray, check_array
-from .._array._base import check_together
-from .._array._creation import check_lengths, filled
-from .._array._dispatch import described, distributed
-from .._array._halo import Halo
+from .._array.base import check_together
+from .._array.creation import check_lengths, filled
+from .._array.dispatch import described, distributed
+from .._array.halo import Halo
+from .._array.layout import Layout
 from .._device import Array
-from .._layout import Layout
 from .._numpy.placing import as_array, partition_of, slabs, split_only
 from .._runtime import Collective
 from .._transport import items

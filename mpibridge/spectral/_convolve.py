@@ -7,18 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _boxes, _device, _transport, fft
+from .. import _device, _geometry, _transport, fft
 from .._array import DistArray, check_array
-from .._array._base import check_together
-from .._array._creation import filled
-from .._array._dispatch import described
-from .._boxes import Box, Partition, Shape
+from .._array.base import check_together
+from .._array.creation import filled
+from .._array.dispatch import described
+from .._array.layout import Layout
 from .._device import Array
-from .._layout import Layout
+from .._geometry.boxes import Box, Partition, Shape
 from .._numpy.placing import partition_of, slabs, window
 from .._runtime import Collective
 from ..fft._arguments import check_axes, check_blocks
-from ..fft._functions import Function, Integers, physical_dtype
+from ..fft._functions.common import Function, Integers, physical_dtype
 
 _NAME = "mpibridge.spectral.convolve"
 
@@ -80,7 +80,7 @@ def convolve(
             a, b = (_padded(x, work, dtype, like.device) for x in (a, b))
             periodic = a * b
         keeps_layout = mode == "same" and like is in1
-        layout = given if keeps_layout else _balanced(given, _boxes.extent(wanted))
+        layout = given if keeps_layout else _balanced(given, _geometry.extent(wanted))
         result = filled("empty", layout, dtype, like.device, None)
         result[...] = window(periodic, wanted)
         return result
@@ -158,7 +158,9 @@ def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: str) 
         block = _transport.moved(x._local, partition_of(x), layout._partition, layout._group)
         return DistArray._wrap(block.astype(dtype, copy=False), layout)
     padded, part = filled("zeros", layout, dtype, device, None), x[layout.slices]
-    padded._local[_boxes.slices(_boxes.whole(part.shape))] = _device.put(part.astype(dtype), device)
+    padded._local[_geometry.slices(_geometry.whole(part.shape))] = _device.put(
+        part.astype(dtype), device
+    )
     return padded
 
 

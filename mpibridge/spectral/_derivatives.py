@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .._array import DistArray, check_array, check_out
-from .._array._creation import along
-from .._boxes import Shape, whole
+from .._array.creation import along
 from .._fuse import fuse
+from .._geometry.boxes import Shape, whole
 from ..fft import Plan
-from ..fft._composite.dealiased import copy_box
+from ..fft._engines.dealiased import copy_box
 from ..fft._kinds import TRIG, real_dtype
 from ._spectra import check_spectrum
 

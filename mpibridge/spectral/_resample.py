@@ -8,11 +8,11 @@ import numpy as np
 
 from .. import fft
 from .._array import DistArray, check_array, check_out
-from .._boxes import Shape
-from .._layout import integers
+from .._array.layout import integers
+from .._geometry.boxes import Shape
 from .._numpy.placing import resized
 from ..fft._arguments import check_blocks
-from ..fft._composite.dealiased import copy_modes
+from ..fft._engines.dealiased import copy_modes
 from ..fft._planner.bands import up_to
 
 

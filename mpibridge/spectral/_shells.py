@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _device
 from .._array import DistArray, check_array
-from .._array._aligning import recut
-from .._array._creation import along
-from .._boxes import Partition
+from .._array.aligning import recut
+from .._array.creation import along
 from .._device import Array
 from .._fuse import fuse
+from .._geometry.boxes import Partition
 from ..fft import Plan
 from ..fft._planner.bands import ranges
 from ._spectra import check_spectrum

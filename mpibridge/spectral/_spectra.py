@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._array import DistArray, check_array
-from .._boxes import Shape
+from .._geometry.boxes import Shape
 from ..fft import Plan
 
 

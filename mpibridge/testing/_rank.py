@@ -10,7 +10,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from .. import _runtime
-from .._runtime import _abort
+from .._runtime import aborting
 
 # The workers get the user's command line, but writing files and steering the run is not theirs.
 _OPTIONS = {
@@ -34,7 +34,7 @@ class Worker:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {item.nodeid: item for item in session.items}
         config = session.config
-        _abort.last_words = os.fdopen(os.dup(2), "w")  # pytest captures nothing just now.
+        aborting.last_words = os.fdopen(os.dup(2), "w")  # pytest captures nothing just now.
         with Client(self._address) as connection, contextlib.suppress(EOFError):
             connection.send(self._rank)
             while True:

@@ -20,8 +20,9 @@ from typing import NamedTuple
 import numpy as np
 
 import mpibridge as mb
-from mpibridge import _device, _settings
-from mpibridge._launcher import _mpiexec
+from mpibridge import _device
+from mpibridge._base import settings
+from mpibridge._launcher import mpiexec
 from mpibridge.julia import _environment
 
 HELP = "See docs/performance.md for an environment with the peers, or leave them out: --peers"
@@ -156,9 +157,9 @@ def pencilffts(case):
     if comm.rank == 0:
         script = [str(Path(__file__).with_name("pencilffts.jl")), folder, dtype.name]
         script += [",".join(map(str, numbers)) for numbers in (shape, grid)]
-        variables = _settings.without_launch() | environment.variables()
+        variables = settings.without_launch() | environment.variables()
         subprocess.Popen(
-            [*_mpiexec.command(comm.size), *environment.command(), *script], env=variables
+            [*mpiexec.command(comm.size), *environment.command(), *script], env=variables
         )
     orders, answers = open(orders, "w", buffering=1), open(answers)  # noqa: SIM115
 

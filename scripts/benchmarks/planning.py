@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import mpibridge as mb
-from mpibridge._boxes import Partition
+from mpibridge._geometry.boxes import Partition
 from mpibridge.fft._kernels import choice
 from mpibridge.fft._kernels.generated import tables
 from mpibridge.fft._kinds import AxisTransform, Fourier, spectral_shape

@@ -1,7 +1,7 @@
 """How every benchmark takes and shows its times."""
 
 import mpibridge as mb
-from mpibridge._cli._timing import finished, medians
+from mpibridge._cli.timing import finished, medians
 
 __all__ = ["finished", "medians", "show"]
 

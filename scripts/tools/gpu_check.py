@@ -23,16 +23,16 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
-from mpibridge import _gpus  # noqa: E402
-from mpibridge._launcher import _mpiexec  # noqa: E402
+from mpibridge._device import choosing  # noqa: E402
+from mpibridge._launcher import mpiexec  # noqa: E402
 
 # Those that only a real GPU can fail come first, in case the time runs out.
 TESTS = [
-    "tests/gpu",
+    "tests/device",
     "tests/mpi",
     "tests/fft",
-    "tests/test_exchange.py tests/test_spectral.py tests/test_random.py tests/io",
-    "tests/array tests/numpy_functions tests/test_particles.py",
+    "tests/transport/test_mover.py tests/spectral/test_spectral.py tests/test_random.py tests/io",
+    "tests/array tests/numpy_functions tests/particles/test_particles.py",
     "tests/linalg tests/scripts/test_taylor_green.py",
 ]
 NEEDED = ["mpi4py", "platformdirs", "pytest", "scipy", "threadpoolctl"]
@@ -82,7 +82,7 @@ def selftest(deadline):
 
 def timing(ranks, sizes, deadline):
     flags = ["--device", "gpu", "--peers", "cupy", "--sizes", *map(str, sizes)]
-    command = [*_mpiexec.command(ranks), sys.executable, "scripts/benchmark.py", *flags]
+    command = [*mpiexec.command(ranks), sys.executable, "scripts/benchmark.py", *flags]
     status, output = run(command, deadline)
     return Part(f"timing on {ranks} of the GPUs", verdict(status), output)
 
@@ -121,7 +121,7 @@ def main():
     args = parser.parse_args()
     if lacking := [name for name in NEEDED if not importlib.util.find_spec(name)]:
         sys.exit(f"The check needs {', '.join(lacking)}, which this Python lacks.")
-    gpus, seconds = _gpus.gpus(), 60 * args.minutes - SECONDS_TO_STOP
+    gpus, seconds = choosing.gpus(), 60 * args.minutes - SECONDS_TO_STOP
     if not gpus.visible:
         sys.exit(f"There is no GPU to check: {gpus.reason}.")
     print("Running the selftest ...", flush=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import mpibridge as mb
-from mpibridge._array._dispatch import FUNCTIONS, Communicates
+from mpibridge._array.dispatch import FUNCTIONS, Communicates
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 NUMPY_PAGE = PAGE.with_name("numpy.md")

@@ -16,7 +16,7 @@ from support import (
 )
 
 import mpibridge as mb
-from mpibridge._array import _combine
+from mpibridge._array import combine
 
 OVER_AXES = ["sum", "mean", "var", "std", "min", "max", "any", "all"]
 OVER_ONE_AXIS = ["argmin", "argmax", "cumsum", "cumprod"]
@@ -26,7 +26,7 @@ OVER_ONE_AXIS = ["argmin", "argmax", "cumsum", "cumprod"]
 @every_count
 @pytest.mark.parametrize("small", [2**16, 0], ids=["gathered", "shared-out"])
 def test_reductions_equal_numpys(monkeypatch, small):
-    monkeypatch.setattr(_combine, "SMALL_BYTES", small)
+    monkeypatch.setattr(combine, "SMALL_BYTES", small)
     rng = np.random.default_rng(small)
     for seed, dtype in enumerate(["f8", "f4", "c16", "i1", "u2", "?", "f2", "i8", "c8", "f8"]):
         a = sample(draw_shape(rng), dtype, seed)

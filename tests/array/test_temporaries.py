@@ -10,7 +10,7 @@ import pytest
 from support import same, sample, spread
 
 import mpibridge as mb
-from mpibridge._array import _temporaries
+from mpibridge._array import temporaries
 
 pytestmark = pytest.mark.ranks(1, 2, 3)
 
@@ -75,7 +75,7 @@ def programs(u, v):
 
 
 def test_nothing_that_can_be_reached_is_overwritten(monkeypatch):
-    monkeypatch.setattr(_temporaries, "LEAST_BYTES", 0)
+    monkeypatch.setattr(temporaries, "LEAST_BYTES", 0)
     a, b = sample((6, 4), "f4"), sample((6, 4), "f4", seed=1)
 
     def flat(values):
@@ -106,7 +106,7 @@ def test_an_array_that_compiled_code_holds_is_no_temporary():
 
 
 def test_a_subclass_keeps_what_it_has_computed(monkeypatch):
-    monkeypatch.setattr(_temporaries, "LEAST_BYTES", 0)
+    monkeypatch.setattr(temporaries, "LEAST_BYTES", 0)
     kept = []
 
     class Remembering(mb.DistArray):

@@ -6,7 +6,8 @@ import pytest
 from support import everyones, on_emulator, output_of, world
 
 import mpibridge as mb
-from mpibridge._cli import _bench, _timing, main
+from mpibridge._cli import bench as _bench
+from mpibridge._cli import main, timing
 
 BENCH = ["-m", "mpibridge", "bench", "--repeats", 1]
 
@@ -197,4 +198,4 @@ def test_the_advice(times, verdict):
 def test_runs_take_turns_and_the_slowest_rank_counts():
     given = iter([99.0, 99.0, 1.0, 5.0, 9.0, 6.0, 2.0, 7.0])
     steps = (lambda: None, lambda: next(given) * (world().rank + 1))
-    assert _timing.medians({"a": steps, "b": steps}, world(), 3) == {"a": 4.0, "b": 12.0}
+    assert timing.medians({"a": steps, "b": steps}, world(), 3) == {"a": 4.0, "b": 12.0}

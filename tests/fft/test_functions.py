@@ -16,7 +16,7 @@ from support import (
 )
 
 import mpibridge as mb
-from mpibridge.fft import _functions
+from mpibridge.fft._functions import common
 
 NAMES = ["fftn", "ifftn", "rfftn", "irfftn"]
 
@@ -125,13 +125,13 @@ def test_out_and_overwrite():
 @every_backend
 @pytest.mark.ranks(2)
 def test_plans_are_reused_and_their_cache_is_bounded():
-    cache = _functions._engine
+    cache = common._engine
     cache.cache_clear()
     mb.fft.irfftn(mb.fft.rfftn(mb.ones(mb.slab((4, 4)))))
     assert cache.cache_info().misses == 1
     for n in range(1, 20):
         mb.fft.fftn(mb.ones(mb.slab((n, 2))))
-    assert cache.cache_info().currsize == _functions.CACHED_PLANS
+    assert cache.cache_info().currsize == common.CACHED_PLANS
 
 
 @every_backend

@@ -26,7 +26,7 @@ def forced(monkeypatch):
     treat_as_large(monkeypatch)
     monkeypatch.setattr(choice, "MOST_SMALL_POINTS", 0)
     yield
-    mb.fft._functions._engine.cache_clear()
+    mb.fft._functions.common._engine.cache_clear()
 
 
 def stream_from(monkeypatch, size):

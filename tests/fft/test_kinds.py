@@ -19,7 +19,7 @@ from support import (
 
 import mpibridge as mb
 from mpibridge.fft import _kinds
-from mpibridge.fft._composite import line
+from mpibridge.fft._engines import line
 
 pytestmark = every_backend
 NORMS = ["backward", "ortho", "forward"]

@@ -21,8 +21,8 @@ from support import (
 )
 
 import mpibridge as mb
-from mpibridge._runtime import _cores
-from mpibridge.fft import _native
+from mpibridge._base import cores
+from mpibridge.fft._engines import native
 from mpibridge.fft._kernels import reference
 
 pytestmark = [every_backend, pytest.mark.backends("cpu")]
@@ -103,7 +103,7 @@ def test_a_plan_keeps_no_block_alive_and_few_programs():
     del fields, spectra
     gc.collect()
     assert not any(block() is not None for block in blocks)
-    assert len(plan._runner.engine._programs) == _native.CACHED_PROGRAMS
+    assert len(plan._runner.engine._programs) == native.CACHED_PROGRAMS
     check(plan, sample((8, 8, 8)))
 
 
@@ -158,7 +158,7 @@ def test_workers_is_scipys_argument(monkeypatch):
     u = spread(a)
     same(mb.fft.rfftn(u, None, None, None, False, 2), scipy.fft.rfftn(a))
     same(mb.fft.dctn(u, workers=-1), scipy.fft.dctn(a))
-    monkeypatch.setattr(_cores, "cores_per_rank", lambda: 4.5)
+    monkeypatch.setattr(cores, "cores_per_rank", lambda: 4.5)
     assert mb.fft.Plan(u.layout, workers=-2)._transform.workers == 3
     for kind, match, options in [
         (ValueError, "workers is 0", {"workers": 0}),

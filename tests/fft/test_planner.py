@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support import ROOT, output_of, treat_as_large
 
-from mpibridge import _boxes
-from mpibridge._boxes import Partition
+from mpibridge import _geometry
+from mpibridge._geometry.boxes import Partition
 from mpibridge._geometry.pieces import RESULT, WORK, Post
 from mpibridge.fft._kernels import choice
 from mpibridge.fft._kernels.cufft import kernel as cufft
@@ -50,7 +50,7 @@ def test_every_index_is_owned_once_at_every_stage():
     for partition in [p for stage in stages for p in (stage.before, stage.after)]:
         seen = np.zeros(partition.shape, int)
         for rank in range(6):
-            seen[_boxes.slices(partition.box(rank))] += 1
+            seen[_geometry.slices(partition.box(rank))] += 1
         assert (seen == 1).all()
 
 

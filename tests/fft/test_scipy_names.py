@@ -9,7 +9,7 @@ import scipy.fft
 from support import draw_layout, every_backend, julia_too, refused, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge.fft import _functions
+from mpibridge.fft._functions import common
 
 FOURIER = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 ONE_AXIS = [*FOURIER, "dct", "idct", "dst", "idst"]
@@ -138,7 +138,7 @@ def test_the_back_end_heeds_scipys_other_settings(monkeypatch):
         __ua_function__ = staticmethod(lambda method, args, options: "the other's result")
 
     asked = []
-    monkeypatch.setattr(_functions, "check_workers", lambda count, _: asked.append(count) or 1)
+    monkeypatch.setattr(common, "check_workers", lambda count, _: asked.append(count) or 1)
     with scipy.fft.set_backend(Other), scipy.fft.set_backend(mb.fft), scipy.fft.set_workers(2):
         assert scipy.fft.fft(np.ones(4)) == "the other's result"
         scipy.fft.fft(mb.ones(mb.slab((2, 4))))

@@ -14,7 +14,7 @@ import pytest
 from support import capped, every_backend, host, on_device, same, sample, spread
 
 import mpibridge as mb
-from mpibridge import _loops
+from mpibridge._base import loops
 from mpibridge._fuse import stepwise
 
 pytestmark = [every_backend, pytest.mark.backends("cpu", "staged")]
@@ -64,7 +64,7 @@ def test_no_value_goes_stale_and_none_compiles_again(monkeypatch):
     u, captured = spread(a), spread(b)
     fused = mb.fuse(lambda u, dt, shift: np.where(captured > 0, u * dt, SCALE) + shift)
     fused(u, 0.1, 0.2)
-    monkeypatch.delattr(_loops, "compiled")
+    monkeypatch.delattr(loops, "compiled")
     for dt, scale in [(0.5, 0.5), (1, 7), (np.float64(2), -1.5)]:
         monkeypatch.setitem(fused.__wrapped__.__globals__, "SCALE", scale)
         b = -b
@@ -220,7 +220,7 @@ def test_a_long_formula_is_quick(monkeypatch, tmp_path, steps, step, is_compiled
     a = sample(4)
     mb.fuse(abs)(a)  # It loads numba.
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.delattr(*((stepwise, "run") if is_compiled else (_loops, "compiled")))
+    monkeypatch.delattr(*((stepwise, "run") if is_compiled else (loops, "compiled")))
     with capped(seconds=15):
         same(mb.fuse(formula)(a), formula(a))
 
@@ -393,7 +393,7 @@ def test_out_allocates_no_block(monkeypatch, is_slow):
     layout = mb.slab((256, 128, 128))
     u, x = mb.ones(layout, "f4"), mb.coordinates(layout, 1, dtype="f4")[2]
     fused = mb.fuse(lambda u, x: (np.exp(-u) if is_slow else u) * np.sin(x) + u)
-    monkeypatch.delattr(*((_loops, "compiled") if is_slow else (stepwise, "run")))
+    monkeypatch.delattr(*((loops, "compiled") if is_slow else (stepwise, "run")))
     fused(u, x, out=u)
     tracemalloc.start()
     fused(u, x, out=u)

@@ -11,7 +11,7 @@ import h5py
 import pytest
 from support import everyones, world
 
-from mpibridge import _settings
+from mpibridge._base import settings
 
 FIXTURES = Path(__file__).with_name("fixtures")
 both_formats = pytest.mark.parametrize("suffix", [".npy", ".h5"])
@@ -64,7 +64,7 @@ def other_process(code, path):
     def start():
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         command = [sys.executable, "-c", code, path]
-        started.append(subprocess.Popen(command, env=_settings.without_launch(), **pipes))
+        started.append(subprocess.Popen(command, env=settings.without_launch(), **pipes))
         started[0].stdout.readline()
 
     by_rank_0(start)

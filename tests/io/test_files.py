@@ -21,7 +21,7 @@ from support import (
 )
 
 import mpibridge as mb
-from mpibridge import _boxes
+from mpibridge import _geometry
 from mpibridge._io import npy, raw
 
 from .io_support import FIXTURES, both_formats, by_rank_0, few_ranks, full_disk
@@ -279,9 +279,9 @@ def test_a_fine_split_is_written_in_long_runs(folder, monkeypatch, suffix, shape
     monkeypatch.setattr(raw.Writer, "write", counting)
     mb.save(path, spread(a, mb.slab(shape, axis)))
     assert len(boxes) <= 4
-    assert all(_boxes.is_contiguous(box, shape) for box in boxes)
+    assert all(_geometry.is_contiguous(box, shape) for box in boxes)
     if world().size > 1:
-        assert max(np.prod(_boxes.extent(box)) for box in boxes) * a.itemsize <= 2**20 * 1.01
+        assert max(np.prod(_geometry.extent(box)) for box in boxes) * a.itemsize <= 2**20 * 1.01
     same(plain_load(path), a, 0)
     same(mb.load(path, mb.slab(shape, axis)), a, 0)
 

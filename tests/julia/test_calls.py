@@ -8,17 +8,17 @@ from support import draw_layout, every_backend, refused, same, sample, spread, w
 
 import mpibridge as mb
 from mpibridge import _runtime
-from mpibridge._cli import _harness
-from mpibridge.fft._functions import CACHED_PLANS
+from mpibridge._cli import harness
+from mpibridge.fft._functions.common import CACHED_PLANS
 from mpibridge.julia import call
 
 pytestmark = pytest.mark.usefixtures("functions")
 
 
 @pytest.mark.ranks(1, 2, 3, 4, timeout=400)
-@pytest.mark.parametrize("name", _harness.CHECKS)
+@pytest.mark.parametrize("name", harness.CHECKS)
 def test_the_harness(name):
-    _harness.CHECKS[name](world(), "cpu")
+    harness.CHECKS[name](world(), "cpu")
 
 
 @pytest.mark.ranks(1, 4)

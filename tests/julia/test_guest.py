@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mpibridge import _settings
-from mpibridge._launcher import _mpiexec
+from mpibridge._base import settings
+from mpibridge._launcher import mpiexec
 
 
 def run_guest(julia, ranks, folder, *arguments):
     program = [*julia.command(), "-O1", Path(__file__).with_name("guest.jl"), *arguments]
-    env = _settings.without_launch() | julia.variables() | {"MPIBRIDGE_DEVICE": "cpu"}
-    command = [*_mpiexec.command(ranks), *program]
+    env = settings.without_launch() | julia.variables() | {"MPIBRIDGE_DEVICE": "cpu"}
+    command = [*mpiexec.command(ranks), *program]
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=600)
 
 

@@ -14,9 +14,11 @@ from pathlib import Path
 import pytest
 from support import on_emulator, output_of, run
 
-from mpibridge import _runtime, _settings
-from mpibridge._cli import _julia, _julia_steps, _juliapkg
-from mpibridge._launcher import _mpiexec
+from mpibridge import _runtime
+from mpibridge._base import settings
+from mpibridge._cli import julia as _julia
+from mpibridge._cli import julia_steps, juliapkg
+from mpibridge._launcher import mpiexec
 
 SETUP = ["-m", "mpibridge", "julia", "setup"]
 SLOW = {"timeout": 1200}
@@ -46,7 +48,7 @@ def adopt(julia, project, variables, *flags):
 
 
 def printed_by(environment, code):
-    env = _settings.without_launch() | environment.variables()
+    env = settings.without_launch() | environment.variables()
     return subprocess.check_output([*environment.command(), "-e", code], env=env, text=True)
 
 
@@ -82,7 +84,7 @@ def test_it_repairs(julia, registries, project, tmp_path, monkeypatch, damage):
     assert printed_by(environment, check) == "false"
     _runtime.mpi()
     library = _runtime.library()[1]
-    _julia.repair(environment, library, _mpiexec.find(), list(_juliapkg.our_packages()))
+    _julia.repair(environment, library, mpiexec.find(), list(juliapkg.our_packages()))
     assert printed_by(environment, check) == "true"
     chosen = printed_by(environment, "using MPIPreferences; print(MPIPreferences.System.libmpi)")
     assert os.path.samefile(chosen, library)
@@ -95,7 +97,7 @@ def test_a_sites_preferences_for_the_same_library_stay(julia, project, monkeypat
     monkeypatch.setenv("LD_LIBRARY_PATH", os.pathsep.join(map(str, search)))
     preferences = f"""[MPIPreferences]
 _format = "1.1"
-abi = "{_juliapkg._abi()}"
+abi = "{juliapkg._abi()}"
 binary = "system"
 cclibs = ["m"]
 libmpi = "{library.name}"
@@ -104,7 +106,7 @@ preloads = ["libm.so.6"]
 """
     (project / "LocalPreferences.toml").write_text(preferences)
     environment = julia._replace(project=str(project))
-    _julia.repair(environment, str(library), _mpiexec.find(), list(_juliapkg.our_packages()))
+    _julia.repair(environment, str(library), mpiexec.find(), list(juliapkg.our_packages()))
     assert (project / "LocalPreferences.toml").read_text() == preferences
     code = f"""import mpibridge as mb
 mb.slab(1)
@@ -116,7 +118,7 @@ for name in ({library.name!r}, "libm"):
 def test_the_cause_of_a_crash_at_julias_start_is_kept():
     cause = "fatal: error thrown and no exception handler available."
     with pytest.raises(RuntimeError, match=cause):
-        _julia_steps.run_step("A step", [sys.executable, "-c", f"exit({cause!r})"], {})
+        julia_steps.run_step("A step", [sys.executable, "-c", f"exit({cause!r})"], {})
 
 
 def test_added_packages_stay_when_juliapkg_resolves(julia, registries, variables, tmp_path):
@@ -127,7 +129,7 @@ def test_added_packages_stay_when_juliapkg_resolves(julia, registries, variables
         f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
     )
     _runtime.mpi()
-    env = _settings.without_launch() | variables
+    env = settings.without_launch() | variables
     env |= {"PYTHON_JULIAPKG_EXE": julia.executable, "MPI4PY_LIBMPI": _runtime.library()[1]}
     env |= {"JULIA_PYTHONCALL_EXE": str(python := folder / "bin" / "python")}
 

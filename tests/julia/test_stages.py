@@ -4,7 +4,7 @@ import pytest
 from support import refused
 
 import mpibridge as mb
-from mpibridge.fft._composite.pencilffts import stages
+from mpibridge.fft._engines.pencilffts import stages
 
 
 def test_each_split_moves_on_by_one_axis():

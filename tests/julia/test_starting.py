@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, output_of, run
 
-from mpibridge import _settings
-from mpibridge._cli import _harness
-from mpibridge._launcher import _mpiexec
+from mpibridge._base import settings
+from mpibridge._cli import harness
+from mpibridge._launcher import mpiexec
 from mpibridge.julia import _environment
 
 FUNCTIONS = Path(__file__).with_name("functions.jl")
@@ -91,7 +91,7 @@ def test_a_measured_plan_writes_into_no_freed_memory(julia):
 
 def test_read_only_with_no_network_after_other_imports(julia):
     depots = [path for path in julia.depot.split(os.pathsep) if os.path.isdir(path)]
-    launcher = [*isolated(julia.project, *depots, str(ROOT)), *_mpiexec.command(2)]
+    launcher = [*isolated(julia.project, *depots, str(ROOT)), *mpiexec.command(2)]
     code = "import hashlib, scipy.fft" + TRANSFORM
     assert output_of(2, "-c", code, launcher=launcher, **SLOW) == "64.0\n"
 
@@ -124,7 +124,7 @@ except RuntimeError as error: print("precompile" in str(error).lower())"""
 
 
 def test_the_lock_of_a_killed_compiler_is_taken_over(julia, copied, tmp_path):
-    env = _settings.without_launch() | {"JULIA_DEPOT_PATH": f"{tmp_path / 'depot'}:{julia.depot}"}
+    env = settings.without_launch() | {"JULIA_DEPOT_PATH": f"{tmp_path / 'depot'}:{julia.depot}"}
     command = [julia.executable, f"--project={tmp_path / 'project'}", "-e", "using MPIBridge"]
     with subprocess.Popen(command, env=env, start_new_session=True) as compiler:
         while not (locks := list(tmp_path.rglob("*.pidfile"))) and compiler.poll() is None:
@@ -190,7 +190,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background
 print(mb.julia.call("sleep", 0), flush=True)
 {waits}
 time.sleep(600)  # In case the signal comes late."""
-    env = _settings.without_launch() | {"JULIA_NUM_THREADS": "2"}
+    env = settings.without_launch() | {"JULIA_NUM_THREADS": "2"}
     with subprocess.Popen([sys.executable, "-c", code], env=env, stdout=subprocess.PIPE) as job:
         assert job.stdout.readline() == b"None\n"
         time.sleep(0.5)
@@ -220,7 +220,7 @@ mb.julia.call("fail_before_a_barrier", mb.slab(1).comm)"""
 
 
 def test_mixed_jobs(julia):
-    job = _harness.mixed_job(2)
+    job = harness.mixed_job(2)
     try:
         assert job.wait(300) == 0, job.output
     finally:

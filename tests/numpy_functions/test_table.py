@@ -19,7 +19,7 @@ from support import draw_layout, every_backend, on_device, refused, same, sample
 
 import mpibridge as mb
 from mpibridge import _runtime, _transport
-from mpibridge._array._dispatch import FUNCTIONS, Communicates
+from mpibridge._array.dispatch import FUNCTIONS, Communicates
 
 FILES = sorted((Path(__file__).parent / "cases").glob("*.txt"))
 LAYOUTS = {"cpu": 3, "staged": 1, "direct": 1}

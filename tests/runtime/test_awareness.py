@@ -7,7 +7,7 @@ import types
 import pytest
 from support import output_of
 
-from mpibridge._runtime._awareness import judge
+from mpibridge._runtime.awareness import judge
 
 # How each library describes itself, cut down to what matters here.
 OPEN_4 = "Open MPI v4.1.6, package: Open MPI Distribution, ident: 4.1.6, repo rev: v4.1.6"

@@ -7,10 +7,10 @@ import pytest
 from support import everyones, refused, run, world
 
 import mpibridge as mb
-from mpibridge._runtime import _waiting
+from mpibridge._runtime import waiting
 
 SCRIPT = """import numpy as np, mpibridge as mb
-mb._runtime._waiting.PATIENCE = 0.1
+mb._runtime.waiting.PATIENCE = 0.1
 u = mb.zeros(mb.slab((12, 4)), halo=1); rank = u.layout.comm.rank; plan = mb.fft.Plan(u.layout)
 {}
 {}
@@ -64,7 +64,7 @@ def test_ranks_that_wait_for_each_other_end_the_job(ranks, first, second, said):
 
 @pytest.mark.ranks(3)
 def test_a_rank_that_is_only_slow_is_no_fault(monkeypatch):
-    monkeypatch.setattr(_waiting, "PATIENCE", 0)
+    monkeypatch.setattr(waiting, "PATIENCE", 0)
     u = mb.ones(mb.slab(9))
     for step in range(6):
         time.sleep(0.02 * (world().rank == step % 3))

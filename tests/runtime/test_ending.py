@@ -51,7 +51,7 @@ def test_a_rank_that_would_only_send_leaves():
 def test_a_rank_fails_before_its_first_call(start, fault):
     code = f"""{start}
 import sys, mpibridge as mb
-if mb._settings.launch().rank == 1: {fault}
+if mb._base.settings.launch().rank == 1: {fault}
 mb.slab(4)
 """
     job = run(3, "-c", code)
@@ -74,6 +74,6 @@ def test_a_sound_job_is_left_alone(leave, others):
 
 def test_a_status_that_all_ranks_share_is_passed_on():
     # However far apart the ranks finish.
-    job = run(3, "-c", script("pass", "mb._runtime._ending.GRACE = 600; sys.exit(4)"))
+    job = run(3, "-c", script("pass", "mb._runtime.ending.GRACE = 600; sys.exit(4)"))
     assert job.returncode == 4
     assert "mpibridge" not in job.stderr

@@ -6,7 +6,7 @@ import pytest
 from support import refused, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge._runtime._group import groups
+from mpibridge._runtime.group import groups
 
 
 @pytest.mark.sweep

@@ -4,7 +4,7 @@ import os
 import pytest
 from support import output_of, run
 
-from mpibridge._launcher import _mpiexec
+from mpibridge._launcher import mpiexec
 
 
 @pytest.mark.sweep
@@ -49,7 +49,7 @@ def test_the_launcher_of_another_mpi_is_caught():
     other = os.environ.get("OTHER_MPIEXEC")
     if not other:
         pytest.skip("OTHER_MPIEXEC does not name the mpiexec of another MPI than mpi4py's")
-    options = ["--oversubscribe", "--allow-run-as-root"] if _mpiexec._is_open_mpi(other) else []
+    options = ["--oversubscribe", "--allow-run-as-root"] if mpiexec._is_open_mpi(other) else []
     code = "import mpibridge as mb; mb.slab(4); print('worked')"
     job = run(2, "-c", code, launcher=[other, *options, "-n", "2"])
     assert job.returncode != 0
@@ -82,13 +82,13 @@ mb.print([p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_a
         assert max(threads) <= max(1, cores // 4)
 
 
-SHARE = "import os, mpibridge as mb; os.write(1, b'%g\\n' % mb._runtime._cores.cores_per_rank())"
+SHARE = "import os, mpibridge as mb; os.write(1, b'%g\\n' % mb._base.cores.cores_per_rank())"
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_ranks_of_gforker_share_the_cores(ranks):
-    gforker = _mpiexec.find() + ".gforker"
+    gforker = mpiexec.find() + ".gforker"
     if not os.path.exists(gforker):
         pytest.skip("NOT RUN: this MPI has no mpiexec.gforker")
     shares = output_of(ranks, "-c", SHARE, launcher=[gforker, "-n", str(ranks)])
@@ -100,4 +100,4 @@ def test_a_bound_rank_behind_a_shell_keeps_its_cores():
     if len(cores := os.sched_getaffinity(0)) < 2:
         pytest.skip("NOT RUN: needs two cores")
     shells = ["taskset", "-c", str(min(cores)), "sh", "-c", 'sh -c \'"$@"; :\' - "$@"; :', "-"]
-    assert output_of(2, "-c", SHARE, launcher=[*_mpiexec.command(2), *shells]) == "1\n1\n"
+    assert output_of(2, "-c", SHARE, launcher=[*mpiexec.command(2), *shells]) == "1\n1\n"

@@ -8,7 +8,7 @@ import pytest
 from support import STOPPED_CLOCK, run
 
 import mpibridge as mb
-from mpibridge._runtime import _watchdog
+from mpibridge._runtime import watchdog
 
 SCRIPT = """import numpy as np, mpibridge as mb
 u = mb.ones(mb.slab((4, 4))); plan = mb.fft.Plan(u.layout)
@@ -44,8 +44,8 @@ def test_a_long_wait_names_the_call_and_the_line(tmp_path, line, name):
 def test_only_the_time_in_one_call_counts_and_no_array_is_kept(monkeypatch):
     """The test takes the place of the watchdog's thread, with a clock of its own."""
     now, since, reasons, arrays, calls = 0, {}, [], [], threading.Semaphore(0)
-    monkeypatch.setattr(_watchdog, "time", types.SimpleNamespace(monotonic=lambda: now))
-    monkeypatch.setattr(_watchdog, "abort", reasons.append)
+    monkeypatch.setattr(watchdog, "time", types.SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(watchdog, "abort", reasons.append)
     waits = [9, 9, 9, 10]
 
     def receive():
@@ -61,7 +61,7 @@ def test_only_the_time_in_one_call_counts_and_no_array_is_kept(monkeypatch):
         assert not reasons
         for passed in (100, seconds):  # First the time since the last call, then that in this one.
             now += passed
-            while receiver.ident not in (found := _watchdog._look(since, 10)):
+            while receiver.ident not in (found := watchdog._look(since, 10)):
                 time.sleep(0.001)
             since = found
         mb.mpi.Send(np.ones(1), 0)

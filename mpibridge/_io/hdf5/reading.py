@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ... import _boxes
+from ... import _geometry
 from ..._array import DistArray
-from ..._boxes import Box
+from ..._geometry.boxes import Box
 from ..nesting import MOST_REPEATS_IN_FILES, check_nesting
 from ..region import Ranges, Values, as_slices
 from ..source import Source
@@ -87,7 +87,7 @@ class DatasetSource(Source):
         needs_no_copy = block.dtype == self._dataset.dtype and block.flags.c_contiguous
         if block.size and block.ndim and needs_no_copy:
             with self._explaining():  # Each chunk is unpacked only once.
-                self._dataset.read_direct(block, _boxes.slices(box))
+                self._dataset.read_direct(block, _geometry.slices(box))
         else:
             super().read(box, block)
 

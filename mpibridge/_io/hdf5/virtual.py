@@ -10,7 +10,7 @@ import os
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
-from ..._boxes import Shape
+from ..._geometry.boxes import Shape
 from ..nesting import DEEPEST, MOST_REPEATS_IN_FILES, too_deep
 from .opening import h5py, open_to_read
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..._array import DistArray
-from ..._boxes import Shape
+from ..._geometry.boxes import Shape
 from . import netcdf_marks
 from .opening import PENCIL_ARRAYS, SERIES, explaining, h5py
 from .output import open_to_write

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ... import _device, _runtime
 from ..._array import DistArray
-from ..._array._creation import check_lengths
+from ..._array.creation import check_lengths
 from ..._device import Array
 from ..load import layout_for
 from .fields import AXES, Dimension, Lengths

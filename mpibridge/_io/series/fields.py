@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._array import DistArray, check_array
-from ..._boxes import Shape
+from ..._geometry.boxes import Shape
 
 Lengths = float | tuple[float, ...] | None
 """The size of the box: along each of so many axes, along all axes, or unknown."""

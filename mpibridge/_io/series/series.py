@@ -14,7 +14,7 @@ import numpy as np
 
 from ... import _device, _runtime
 from ..._array import DistArray
-from ..._layout import Layout
+from ..._array.layout import Layout
 from ..._runtime import Collective
 from ..hdf5.opening import h5py, open_to_read
 from ..hdf5.reading import held

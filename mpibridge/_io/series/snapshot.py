@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _boxes
-from ..._boxes import Box
+from ... import _geometry
+from ..._geometry.boxes import Box
 from .. import raw
 from ..hdf5.netcdf_marks import NO_VARIABLE
 from ..hdf5.opening import SERIES, h5py
@@ -146,7 +146,7 @@ def dataset_of(file: File, field: Field) -> Dataset:
 def read(dataset: Dataset, field: Field, box: Box, block: NDArray[np.generic]) -> None:
     """Fill `block` with `box` of the field, both with their axes in the dataset's order."""
     for part, place in raw.tiles(block, box):
-        stored = np.asarray(dataset[_boxes.slices(place)], field.stored_dtype)
+        stored = np.asarray(dataset[_geometry.slices(place)], field.stored_dtype)
         part[...] = stored.view(field.carried_dtype).reshape(part.shape)
 
 

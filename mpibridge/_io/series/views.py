@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..._boxes import Shape
+from ..._geometry.boxes import Shape
 from .fields import GROUP, Field
 
 Kind = Literal["Scalar", "Vector", "Tensor"]

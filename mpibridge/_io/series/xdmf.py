@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
-from ..._boxes import Shape
+from ..._geometry.boxes import Shape
 from .snapshot import Header
 from .views import views
 

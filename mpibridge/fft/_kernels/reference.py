@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _boxes
-from ..._boxes import Box, Shape
+from ... import _geometry
+from ..._geometry.boxes import Box, Shape
 from ..._geometry.pieces import Piece, cells
 from ..._transport import Memory
 from .._kinds import AxisTransform, Fourier, Trig
@@ -80,15 +80,15 @@ def _tiles(compute: Compute) -> list[_Tile]:
 
     def parts(pieces: list[Piece], box: Box) -> list[tuple[Piece, tuple[slice, ...]]]:
         cut = (piece.part(with_lines(box, piece.box)) for piece in pieces)
-        return [(piece, _boxes.slices(_boxes.relative(piece.box, box))) for piece in cut]
+        return [(piece, _geometry.slices(_geometry.relative(piece.box, box))) for piece in cut]
 
     for cell in cells(compute.source.pieces, compute.sink.pieces, axes):
         whole = with_lines(cell.box, compute.source.box)
-        shape = _boxes.extent(whole)
-        for tile in _boxes.tiles(shape, _boxes.tile_shape(shape, elements, axes, run=8)):
-            box = _boxes.carried(tile, _boxes.whole(shape), whole)
+        shape = _geometry.extent(whole)
+        for tile in _geometry.tiles(shape, _geometry.tile_shape(shape, elements, axes, run=8)):
+            box = _geometry.carried(tile, _geometry.whole(shape), whole)
             found.append(
-                _Tile(_boxes.extent(box), parts(cell.sources, box), parts(cell.sinks, box))
+                _Tile(_geometry.extent(box), parts(cell.sources, box), parts(cell.sinks, box))
             )
     return found
 

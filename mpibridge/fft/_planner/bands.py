@@ -9,8 +9,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
-from ... import _boxes
-from ..._boxes import Box, Partition, Shape
+from ... import _geometry
+from ..._geometry.boxes import Box, Partition, Shape
 from ..._geometry.pieces import Piece
 from .schedule import Band
 
@@ -64,8 +64,8 @@ def renumbered(pieces: Iterable[Piece], old: Shape, new: Shape, bands: Bands) ->
     """The kept modes of `pieces`, as modes of a spectrum whose banded axes have other lengths."""
     places = list(zip(corners(old, bands), corners(new, bands), strict=True))
     return [
-        piece.part(shared)._replace(box=_boxes.carried(shared, here, there))
+        piece.part(shared)._replace(box=_geometry.carried(shared, here, there))
         for piece in pieces
         for here, there in places
-        if (shared := _boxes.intersect(piece.box, here))
+        if (shared := _geometry.intersect(piece.box, here))
     ]

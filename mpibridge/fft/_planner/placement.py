@@ -14,8 +14,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ... import _boxes
-from ..._boxes import Partition, Shape
+from ... import _geometry
+from ..._geometry.boxes import Partition, Shape
 from ..._geometry.pieces import WORK, Buffer, Piece
 from .schedule import Limits, Stage
 
@@ -43,7 +43,7 @@ class Area(NamedTuple):
 
     def pitches(self, rank: int) -> Shape:
         """The strides along all axes but the last."""
-        shapes = tuple((_boxes.extent(block.box(rank)), size) for block, size in self.blocks)
+        shapes = tuple((_geometry.extent(block.box(rank)), size) for block, size in self.blocks)
         return _padded_array(shapes, self.outermost, self.alignment)[0]
 
     @property

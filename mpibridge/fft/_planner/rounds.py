@@ -10,9 +10,9 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ... import _boxes
-from ..._boxes import Box, Partition
+from ... import _geometry
 from ..._geometry import moves
+from ..._geometry.boxes import Box, Partition
 from ..._geometry.pieces import MESSAGES, WORK, Buffer, Message, Piece, Post, c_strides, within
 from .placement import Link, Rest, transposed_axis
 from .schedule import Limits, Stage
@@ -88,7 +88,7 @@ def transpose(
         resting = [
             _message(peer, own, shared, rest)
             for peer, box, block in served
-            if (shared := _boxes.intersect(box, _slice_of(block, axis, i, count)))
+            if (shared := _geometry.intersect(box, _slice_of(block, axis, i, count)))
         ]
         sends, receives = (messages, resting) if pushes else (resting, messages)
         pieces = within(reached, region) + [message.piece for message in messages]
@@ -98,9 +98,9 @@ def transpose(
 
 def _overlaps(old: Partition, new: Partition, rank: int) -> list[list[tuple[int, Box]]]:
     """What `rank` sends and what it receives, as boxes of the whole array."""
-    move, whole = moves.from_blocks(old, new, rank), _boxes.whole(old.shape)
+    move, whole = moves.from_blocks(old, new, rank), _geometry.whole(old.shape)
     return [
-        [(peer, _boxes.carried(box, whole, block)) for peer, box in side]
+        [(peer, _geometry.carried(box, whole, block)) for peer, box in side]
         for side, block in ((move.sends, old.box(rank)), (move.receives, new.box(rank)))
     ]
 
@@ -126,7 +126,7 @@ def _buffered(
     """The ends of a round's messages that lie in a small buffer, and the size of that."""
     messages, size = [], 0
     for peer, box, block in distant:
-        if shared := _boxes.intersect(box, region):
+        if shared := _geometry.intersect(box, region):
             _, far, with_padding = _message(peer, block, shared, rest)
             strides = far.strides if with_padding else c_strides(far.shape, rest.itemsize)
             piece = Piece(shared, MESSAGES, size, strides)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..._boxes import Partition, Shape
+from ..._geometry.boxes import Partition, Shape
 from .._kinds import Trig
 from . import bands, placement
 from .schedule import Limits, Problem, Stage

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ... import _boxes
-from ..._boxes import Box, Partition, Shape
+from ... import _geometry
+from ..._geometry.boxes import Box, Partition, Shape
 from ..._geometry.pieces import Piece, Post
 from .._kinds import AxisTransform, Inexact
 
@@ -98,7 +98,7 @@ class Block(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return _boxes.extent(self.box)
+        return _geometry.extent(self.box)
 
     @property
     def has_gaps(self) -> bool:

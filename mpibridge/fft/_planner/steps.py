@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from ... import _boxes
-from ..._boxes import Box, Partition, Shape
+from ... import _geometry
+from ..._geometry.boxes import Box, Partition, Shape
 from ..._geometry.pieces import INPUT, RESULT, Buffer, Piece, c_strides, within
 from .._kinds import Inexact
 from . import bands, placement
@@ -64,7 +64,7 @@ def _callers_block(
     partition: Partition, buffer: Buffer, dtype: Inexact, strides: Shape | None, rank: int
 ) -> Piece:
     box = partition.box(rank)
-    return Piece(box, buffer, 0, strides or c_strides(_boxes.extent(box), dtype.itemsize))
+    return Piece(box, buffer, 0, strides or c_strides(_geometry.extent(box), dtype.itemsize))
 
 
 def _among_neighbours(move: Transpose, steps: Iterator[Step]) -> list[Step]:

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _boxes
-from ..._boxes import Box, Partition
+from ... import _geometry
+from ..._geometry.boxes import Box, Partition
 from ..._geometry.pieces import INPUT, MESSAGES, RESULT, WORK, Message, Piece, Post
 from .._kinds import Inexact
 from . import bands
@@ -70,7 +70,7 @@ class _Play:
         end = problem.spectral if forward else problem.physical
         self._memory: dict[tuple[int, str], Labels] = {}
         for rank, schedule in enumerate(schedules):
-            result = math.prod(_boxes.extent(end.box(rank))) * stages[-1].output_dtype.itemsize
+            result = math.prod(_geometry.extent(end.box(rank))) * stages[-1].output_dtype.itemsize
             sizes = {RESULT: result, WORK: schedule.work_bytes, MESSAGES: schedule.message_bytes}
             for buffer, size in sizes.items():
                 self._memory[rank, buffer.name] = np.full(size // _WORD, _UNWRITTEN)
@@ -125,7 +125,7 @@ class _Play:
     def _labels(self, box: Box, reader: int) -> Labels:
         stages = self._stages
         shape = stages[reader].before.shape if reader < len(stages) else stages[-1].after.shape
-        index = np.ravel_multi_index(np.ogrid[_boxes.slices(box)], shape)
+        index = np.ravel_multi_index(np.ogrid[_geometry.slices(box)], shape)
         return np.asarray(reader * _STAGE + index)[..., None]
 
     def _compact(self, block: Block, stage: Stage, side: Partition) -> list[Piece]:

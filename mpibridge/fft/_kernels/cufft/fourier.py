@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .... import _device
-from ...._boxes import Shape
 from ...._device import Array
+from ...._geometry.boxes import Shape
 from ...._geometry.pieces import INPUT, Piece
 from ...._transport import Memory
 from ..._kinds import Fourier

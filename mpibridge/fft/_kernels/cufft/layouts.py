@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._boxes import Shape
+from ...._geometry.boxes import Shape
 from ..._kinds import Inexact
 
 MOST_POINTS = 2**31 - 1

@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from .... import _boxes, _device
-from ...._boxes import Box
+from .... import _device, _geometry
 from ...._device import Array
+from ...._geometry.boxes import Box
 from ...._geometry.pieces import Buffer, Piece, c_strides, cells
 from ...._transport import Memory
 from ..._kinds import Inexact
@@ -104,7 +104,7 @@ class Copies:
 
 def in_scratch(box: Box, dtype: Inexact, order: Sequence[int], after: Piece | None = None) -> Piece:
     """A dense piece, whose axes lie in that `order` from the outermost on."""
-    shape, taken = _boxes.extent(box), after.offset + after.span if after else 0
+    shape, taken = _geometry.extent(box), after.offset + after.span if after else 0
     strides = dict(
         zip(order, c_strides(tuple(shape[a] for a in order), dtype.itemsize), strict=True)
     )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .... import _boxes, _device
-from ...._boxes import Shape
+from .... import _device, _geometry
 from ...._device import Array
+from ...._geometry.boxes import Shape
 from ...._geometry.pieces import Piece
 from ...._transport import Memory
 from ..._kinds import AxisTransform, Trig
@@ -96,16 +96,16 @@ class _Axis:
         self._inwards = table(ins, index), table(recipe.before[ins], self._dtype)
         self._outwards = table(outs, index), table(recipe.after[outs] * scale, self._dtype)
         points = min(max(SMALLEST_TILE, TILE_SHARE * math.prod(shape)), layouts.MOST_POINTS)
-        tile_shape = _boxes.tile_shape(shape, int(points * n / self._slots), [axis])
+        tile_shape = _geometry.tile_shape(shape, int(points * n / self._slots), [axis])
         self._tiles = [
-            _Tile(_boxes.slices(box), *self._modes(_boxes.extent(box), axis, taken))
-            for box in _boxes.tiles(shape, tile_shape)
+            _Tile(_geometry.slices(box), *self._modes(_geometry.extent(box), axis, taken))
+            for box in _geometry.tiles(shape, tile_shape)
         ]
 
     def _modes(self, shape: Shape, axis: int, taken: Piece | None) -> tuple[Piece, list[Call]]:
         lines = math.prod(shape) // shape[axis]
         matrix = (lines, self._slots) if self._is_last else (self._slots, lines)
-        piece = in_scratch(_boxes.whole(matrix), self._dtype, (0, 1), taken)
+        piece = in_scratch(_geometry.whole(matrix), self._dtype, (0, 1), taken)
         strided = Strided(matrix, piece.strides, self._dtype)
         if not (calls := layouts.calls(strided, strided, (int(self._is_last),))):
             raise ValueError(f"cuFFT takes at most {layouts.MOST_POINTS} points along an axis.")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from .... import _cache, _runtime
+from .... import _runtime
+from ...._base import cache
 from .records import Function, Target
 
 if TYPE_CHECKING:
@@ -48,5 +49,5 @@ class Library:
             return compiler.compile_function(function, target)
 
         if (name := compiler.name_of(function, target)) not in _loaded:
-            _loaded[name] = compiler.load(name, _cache.code(f"kernels/{name}", compile_function))
+            _loaded[name] = compiler.load(name, cache.code(f"kernels/{name}", compile_function))
         return _loaded[name]

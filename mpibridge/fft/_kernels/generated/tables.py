@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .... import _boxes
-from ...._boxes import Box
+from .... import _geometry
+from ...._geometry.boxes import Box
 from ...._geometry.pieces import Buffer, Cell, Piece, cells
 from ..._kinds import AxisTransform, Inexact
 from ..._planner.placement import padded
@@ -162,7 +162,13 @@ def _two_sweeps(cell: Cell, compute: Compute) -> Iterator[Job]:
     for repeat, corner in _repeats(_loops(cell, stage.axes)):
         tasks = [
             _task(
-                number, transform, strip, across, _boxes.extent(strip.box)[across], repeat, corner
+                number,
+                transform,
+                strip,
+                across,
+                _geometry.extent(strip.box)[across],
+                repeat,
+                corner,
             )
             for number, transform, across, strip in strips
         ]
@@ -204,7 +210,7 @@ def _loops(cell: Cell, transformed: Sequence[int]) -> list[_Loop]:
     """The loops over the lines of a cell, from the outermost to the innermost."""
     loops: list[_Loop] = []
     pieces = cell.sources + cell.sinks
-    for axis, length in enumerate(_boxes.extent(cell.box)):
+    for axis, length in enumerate(_geometry.extent(cell.box)):
         if axis in transformed:
             continue
         if loops and (

@@ -1,0 +1,258 @@
+"""A block with its layout: the attributes that every part of `DistArray` builds on."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import _device
+from .._device import Array
+from .._geometry import places
+from .._geometry.boxes import Partition, Shape
+from .._geometry.places import Place
+from .._runtime import Collective
+from .halo import Halo
+from .layout import Layout
+from .links import STALE, Link, Source
+from .selection import Selection
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def on_its_gpu(method: Method) -> Method:
+    """Run a method with its array's GPU current. A user's block may lie on any GPU."""
+
+    @functools.wraps(method)
+    def wrapper(self: Base, *args: Any, **options: Any) -> Any:
+        if isinstance(self._local, np.ndarray):
+            return method(self, *args, **options)
+        with self._local.device:
+            return method(self, *args, **options)
+
+    return cast(Method, wrapper)
+
+
+class _MissingBlock:
+    """What stands for the block of an array that has lost its own by going stale."""
+
+    def __get__(self, array: object, owner: object = None) -> _MissingBlock:
+        if array is None:
+            return self
+        raise RuntimeError(STALE)
+
+
+class Base:
+    _result_class: ClassVar[type[Base]]
+    """The class of results. Never a user's subclass, whose ``__init__`` we could not call."""
+
+    _local: Array = _MissingBlock()
+    _layout: Layout
+    _halo: Halo | None = None
+    _padded: Array
+    _root: Self | None = None
+    _place: Place | None = None
+    """Of a view: the array that owns the memory, and the view's elements within that."""
+    _link: Link | None = None
+    """Of a copy that stands in for a view."""
+    _links: dict[Place, dict[int, Source]] | None = None
+    """Of the owner of the memory: the links of such copies, by their place and their id."""
+
+    @classmethod
+    def _wrap(cls, block: Array, layout: Layout) -> Self:
+        """Wrap a block that is known to fit, with no communication."""
+        array = object.__new__(cls._result_class)
+        array._local, array._layout = block, layout
+        return array  # type: ignore[return-value]
+
+    @classmethod
+    def _wrap_padded(cls, padded: Array, layout: Layout, halo: Halo | None) -> Self:
+        if halo is None:
+            return cls._wrap(padded, layout)
+        array = cls._wrap(halo.interior(padded) if any(halo.widths) else padded, layout)
+        array._halo, array._padded = halo, padded
+        return array
+
+    def _view(self, block: Array, layout: Layout, place: Place | None) -> Self:
+        """Wrap a view of the block, whose elements lie at `place` within this array."""
+        view: Self = object.__new__(self._result_class)  # type: ignore[assignment]
+        view._local, view._layout = block, layout
+        root = view._root = self if self._root is None else self._root
+        if place is None or self._place is None:
+            view._place = place or self._place
+        else:
+            view._place = places.nested(self._place, place)
+        if root._link is not None:
+            root._link.adopt(view)
+        return view
+
+    def _selected(self, selection: Selection) -> Self:
+        """The view of a selection that is one."""
+        view = self._view(self._local[selection.index], selection.layout, selection.place)
+        if self._halo is not None and self._halo.was_requested:
+            view._halo, view._padded = self._halo.of_view(self._padded, selection)
+        return view
+
+    def _reshaped_view(self, block: Array, layout: Layout) -> Self:
+        """As `_view`, for all or some of the elements, in an order that no index describes."""
+        view = self._view(block, layout, None)
+        view._place = (self._place or places.whole(self.shape)).reshaped(layout.shape)
+        return view
+
+    def _result(self, block: Array, partition: Partition) -> Any:
+        """A distributed array if an axis is still split, else a plain array or a NumPy scalar."""
+        if partition.split:
+            return self._wrap(block, self._layout._with(partition))
+        return block if partition.shape else _device.put(block, "cpu")[()]
+
+    def _collective(self, name: str, *, hot: bool = False) -> Collective:
+        """A collective call on this array's GPU, which compares its layout, dtype and device."""
+        call = Collective(name, self._layout._group, self._local, hot=hot)
+        call.notes["the array"] = self._layout, self.dtype, self.device
+        return call
+
+    @property
+    def local(self) -> Array:
+        """This rank's block. Write to it with ``u.local[...] = values``."""
+        return self._local
+
+    @local.setter
+    def local(self, block: Array) -> None:
+        if block is not self._local:  # ``u.local += 1`` assigns the same block back.
+            raise AttributeError("the block cannot be replaced. Write u.local[...] = values.")
+
+    @property
+    def _block(self) -> Array:
+        """The block, for reading only. Unlike `_local`, it may be sparse."""
+        return self._local
+
+    @property
+    def layout(self) -> Layout:
+        """Which rank owns which box."""
+        return self._layout
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the whole array."""
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements of the whole array."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._local.dtype  # type: ignore[no-any-return]
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the whole array."""
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        """Where the block lies: ``"cpu"`` or ``"gpu"``."""
+        return _device.of(self._local) or "cpu"
+
+    @property
+    def xp(self) -> ModuleType:
+        """The module whose functions work on `local`: ``numpy`` or ``cupy``."""
+        return _device.namespace(self.device)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        if not vars(self).keys() & {"_local", "_block"}:
+            return f"DistArray({self._layout!r}, stale)"
+        return f"DistArray({self._layout!r}, dtype={self.dtype}, device={self.device!r})"
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        refuse("converted to a NumPy array", _UNASKED)
+
+    def __bool__(self) -> NoReturn:
+        refuse("used as a truth value (but see .any() and .all())")
+
+    def __reduce__(self) -> NoReturn:
+        refuse("pickled")
+
+
+_UNASKED = (
+    " Some calls convert it without asking us. Write np.stack([u, v]) for np.array([u, v]), and add"
+    " like=u to np.ascontiguousarray. For SciPy's filters, transforms and fftconvolve, use"
+    " mpibridge.map_overlap, mpibridge.fft and mpibridge.spectral.convolve. For table[u], np.take,"
+    " np.repeat or np.add.at on a plain table, first make"
+    " table = mpibridge.scatter(table, mpibridge.slab(table.shape), device=u.device)."
+)
+
+
+def refuse(what: str, advice: str = "") -> NoReturn:
+    raise TypeError(
+        f"a DistArray cannot be {what}, because no rank holds all of it. "
+        "Use .local for this rank's block, or .gather(root=None) for the whole array." + advice
+    )
+
+
+def check_together(arrays: Sequence[Base]) -> None:
+    """Make sure that distributed arrays lie on one communicator and one device."""
+    first = arrays[0]
+    gpu = _device.gpu_of(first._local)
+    for other in arrays[1:]:
+        if other._layout._group is not first._layout._group:
+            raise ValueError(
+                "the operands lie on different communicators. Put them on layouts of the same one."
+            )
+        if _device.gpu_of(other._local) == gpu:
+            continue
+        if other.device != first.device:
+            raise ValueError(
+                f"the operands lie on {first.device!r} and on {other.device!r}. Move one with .to."
+            )
+        raise ValueError("the operands lie on different GPUs. Move one with .to('cpu').to('gpu').")
+
+
+def check_fits(
+    u: Base, name: str, layout: Layout | None, dtype: np.dtype[Any] | None, device: str | None
+) -> None:
+    """Make sure that the argument `name` has whichever properties are given.
+
+    Its blocks may be cut elsewhere than those of the `layout`, as a view's are.
+    """
+    if not (layout is None or u._layout is layout or u._layout._is_like_but_for_cuts(layout)):
+        if u._layout._group is not layout._group:
+            raise ValueError(f"{name} lies on another communicator than the one expected.")
+        remedy = " Use .redistribute to move it there." if u.shape == layout.shape else ""
+        raise ValueError(f"{name} lies on {u._layout!r}, but must lie on {layout!r}.{remedy}")
+    if dtype is not None and u.dtype != dtype:
+        raise TypeError(f"{name} has dtype {u.dtype}, but must have {dtype}. Use .astype.")
+    if device is not None and u.device != device:
+        raise ValueError(f"{name} lies on {u.device!r}, but must lie on {device!r}. Use .to.")
+
+
+def check_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
+    checked: np.dtype[Any] = np.dtype(dtype)
+    if checked.hasobject or checked.subdtype:
+        raise TypeError(f"dtype {checked} cannot be sent between ranks. Use a numeric dtype.")
+    return checked
+
+
+def check_floating(dtype: np.dtype[Any]) -> None:
+    if dtype not in (np.float32, np.float64, np.complex64, np.complex128):
+        raise TypeError(f"dtype is {dtype}. Use float32, float64, complex64 or complex128.")

@@ -1,0 +1,96 @@
+"""The arithmetic operators. Like NumPy's, they reuse the memory of a temporary operand."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _device
+from . import temporaries
+from .aligning import common_layout
+from .elementwise import NUMBERS, Elementwise
+
+_NUMBERS = (int, float, complex, np.number)
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Operators, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        kind = type(other)
+        if kind is type(self):
+            is_short = self._only_use is None and other._only_use is None
+        else:
+            is_short = self._only_use is None and kind in NUMBERS
+        if is_short and type(self) is self._result_class and (blocks := self._alike(operands)):
+            result = self._wrap(block := ufunc(*blocks, order="C"), self._layout)
+            if block.nbytes >= temporaries.LEAST_BYTES:
+                result._only_use = temporaries.next_use(sys._getframe().f_back)
+            return result
+        if getattr(other, "__array_ufunc__", ufunc) is None:
+            return NotImplemented  # NumPy's convention for deferring to the other operand.
+        if not (_is_large(self) or _is_large(other)):
+            return ufunc(*operands)
+        return _compute(ufunc, operands, temporaries.references(operands))
+
+    return method
+
+
+def _is_large(operand: object) -> bool:
+    block = operand._block if isinstance(operand, Operators) else None
+    return type(block) is np.ndarray and block.nbytes >= temporaries.LEAST_BYTES
+
+
+def _is_ordinary(operand: object) -> bool:
+    """False for a subclass or a foreign type, whose own ufunc could keep the result."""
+    if isinstance(operand, Operators):
+        return type(operand) is operand._result_class
+    return type(operand) is np.ndarray or isinstance(operand, _NUMBERS)
+
+
+class Operators(Elementwise):
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+
+    def __neg__(self) -> Any:
+        operands = (self,)
+        if not _is_large(self):
+            return np.negative(self)
+        return _compute(np.negative, operands, temporaries.references(operands))
+
+
+def _compute(ufunc: np.ufunc, operands: tuple[Any, ...], references: list[int]) -> Any:
+    caller = sys._getframe(1).f_back
+    if caller is None or not all(map(_is_ordinary, operands)):
+        return ufunc(*operands)
+    for number, (operand, count) in enumerate(zip(operands, references, strict=True), start=1):
+        use = temporaries.current_use(caller, is_last=number == len(operands))
+        if (
+            count <= temporaries.UNSHARED
+            and getattr(operand, "_only_use", None) == use
+            and _can_hold(operand, ufunc, operands)
+            and temporaries.is_called_by_bytecode()
+        ):
+            result = operand._wrap(ufunc(*operands, out=operand)._local, operand._layout)
+            del operand._local  # If it was no temporary after all, its next use fails loudly.
+            break
+    else:
+        result = ufunc(*operands)
+    # MPIBRIDGE_CHECK compares `out` between the ranks, and only some of them might reuse a block.
+    if not result._layout._group.checks:
+        result._only_use = temporaries.next_use(caller)
+    return result
+
+
+def _can_hold(temporary: Operators, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """Whether the result has the dtype and the layout of `temporary`."""
+    dist_arrays = [x for x in operands if isinstance(x, Operators)]
+    layout = common_layout(dist_arrays, tuple(x.shape for x in operands if _device.of(x)))
+    dtype = ufunc.resolve_dtypes((*map(_device.dtype_of, operands), None))[-1]
+    ours = temporary._layout
+    return dtype == temporary.dtype and layout._is(ours) and layout._order == ours._order

@@ -1,0 +1,156 @@
+"""Planes: the plain arrays that an index gives when it leaves no split axis.
+
+A plane is a linked copy. Its class is a subclass of NumPy's or CuPy's array that passes every call
+on to a plain view, after a check that it is not stale, and then reports a write to its link.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from .. import _device
+from .._device import Array
+from .links import STALE, Link
+
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift divmod"
+_OTHER_READS = (
+    "lt le eq ne gt ge neg pos abs invert contains getitem bool int float complex repr str format "
+    "copy deepcopy reduce reduce_ex"
+)
+_READING_METHODS = [
+    *(f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r")),
+    *(f"__{name}__" for name in _OTHER_READS.split()),
+]
+_WRITING_METHODS = [
+    *("__setitem__", "fill", "partition", "put", "set", "setfield", "sort"),
+    *(f"__i{name}__" for name in _ARITHMETIC.split()),
+]
+_WRITING_FUNCTIONS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
+"""Each writes into its first argument."""
+
+
+class Plane:
+    """The part of a plane's class that NumPy's and CuPy's share."""
+
+    _array_class: ClassVar[type[Array]]
+    _link: Link | None = None
+    """None for an instance that NumPy has made by itself, which is an ordinary array."""
+    _whole: Array
+    """The whole copy, of which this one may be a view."""
+
+    def _mpibridge_plain(self) -> Array:
+        if self._link is not None and self._link.is_stale:
+            raise RuntimeError(STALE)
+        return self._array_class.view(self, type=self._array_class)
+
+    def _written(self) -> None:
+        if self._link is not None:
+            self._link.written(self._whole)
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
+    ) -> object:
+        return _passed_on(getattr(ufunc, method), inputs, options, method == "at")
+
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object],
+        options: Mapping[str, object],
+    ) -> object:
+        writes = function in _WRITING_FUNCTIONS
+        writes |= function is np.nan_to_num and not options.get("copy", (*args, True)[1])
+        return _passed_on(function, args, options, writes)
+
+    @property
+    def flat(self) -> object:
+        """It is read-only while the plane is linked, since a write through it would go unseen."""
+        plain = self._mpibridge_plain()
+        if isinstance(plain, np.ndarray) and self._link and self._link.is_live:
+            plain.flags.writeable = False
+        return plain.flat
+
+
+def plane(values: Array, link: Link, whole: Array) -> Array:
+    """`values`, which are the `whole` copy or a view of it, as a plane."""
+    linked = values.view(type=_class_for(_device.xp_of(values).ndarray))
+    linked._link, linked._whole = link, whole
+    return linked
+
+
+def link_of_whole(value: object) -> Link | None:
+    """The link of a plane that is no view of another."""
+    if isinstance(value, Plane) and value._link and _device.same_elements(value, value._whole):
+        return value._link
+    return None
+
+
+def _passed_on(
+    function: Callable[..., object],
+    args: Sequence[object],
+    options: Mapping[str, object],
+    writes_first: bool,
+) -> object:
+    """Call `function` with plain views for planes. Give planes for their views in its result."""
+    planes: list[tuple[Plane, Array]] = []
+
+    def plain(value: object) -> object:
+        if isinstance(value, Plane):
+            planes.append((value, value._mpibridge_plain()))
+            return planes[-1][1]
+        if isinstance(value, list | tuple | collections.deque):
+            items = [plain(item) for item in value]
+            if any(new is not old for new, old in zip(items, value, strict=True)):
+                return tuple(items) if isinstance(value, tuple) else items
+        return value
+
+    def linked(result: Array) -> object:
+        if type(result) in (list, tuple) and result and _device.of(result[0]):
+            return type(result)(map(linked, result))
+        for given, view in planes:
+            if result is view:
+                return given
+        for given, view in planes:
+            is_linked = given._link is not None and type(result) is type(view)
+            if is_linked and given._link and _device.xp_of(view).may_share_memory(result, view):
+                return plane(result, given._link, given._whole)
+        return result
+
+    result = linked(function(*map(plain, args), **{name: plain(x) for name, x in options.items()}))
+    out = options.get("out")
+    # NumPy's functions return their `out`, which may have been given by its position.
+    written = [*(out if type(out) is tuple else [out]), *(x for x in args[2:] if x is result)]
+    first = args[0] if args else next(iter(options.values()), None)
+    for target in [first, *written] if writes_first else written:
+        if isinstance(target, Plane):
+            target._written()
+    return result
+
+
+@functools.cache
+def _class_for(array_class: type[Array]) -> type[Plane]:
+    def method(name: str, writes: bool) -> Callable[..., object]:
+        function = getattr(array_class, name)
+        return lambda *args, **options: _passed_on(function, args, options, writes)
+
+    def attribute(name: str) -> property:
+        def set_to(self: Plane, values: object) -> None:
+            _passed_on(setattr, (self, name, values), {}, True)
+
+        return property(lambda self: _passed_on(getattr, (self, name), {}, False), set_to)
+
+    public = [name for name in dir(array_class) if not name.startswith("_")]
+    methods = [name for name in public if callable(getattr(array_class, name, None))]
+    members: dict[str, object] = {
+        name: method(name, name in _WRITING_METHODS)
+        for name in {*methods, *_READING_METHODS, *_WRITING_METHODS} - {"resize", "setflags"}
+        if hasattr(array_class, name)
+    }
+    members |= {name: attribute(name) for name in ("T", "mT", "real", "imag") if name in public}
+    return type("Plane", (Plane, array_class), {**members, "_array_class": array_class})

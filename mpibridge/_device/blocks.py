@@ -1,0 +1,181 @@
+"""Where a block lies, and moving and copying it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import sys
+import zlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .. import _geometry
+from .._base import settings
+from . import choosing
+from .choosing import cupy, gpus
+
+Array = Any
+"""A NumPy or a CuPy array."""
+
+_ON_THE_HOST = contextlib.nullcontext()
+
+_CHECKSUM_TILE = 2**20
+
+
+def resolve(device: str | None) -> str:
+    """Turn a ``device`` argument into "cpu" or "gpu". The latter is CuPy's current GPU."""
+    device = settings.choice("DEVICE", "device", device)
+    if device == "cpu" or (device == "auto" and not gpus().visible):
+        return "cpu"
+    if not gpus().visible:
+        raise RuntimeError(f"device is 'gpu', but {gpus().reason}. 'auto' would use the CPU.")
+    choosing.choose()
+    return "gpu"
+
+
+def namespace(device: str) -> ModuleType:
+    """The array module of a resolved device."""
+    return np if device == "cpu" else cupy()
+
+
+def of(block: object) -> str | None:
+    """The device of an array, or None for anything else."""
+    if isinstance(block, np.ndarray):
+        return "cpu"
+    return "gpu" if isinstance(block, getattr(sys.modules.get("cupy"), "ndarray", ())) else None
+
+
+def xp_of(block: object) -> ModuleType:
+    """The array module of a block: NumPy for anything but a CuPy array."""
+    return cupy() if of(block) == "gpu" else np
+
+
+def as_bytes(block: Array) -> Array:
+    """The bytes of a C-contiguous block, as a flat view."""
+    return block.reshape(-1).view(np.uint8)
+
+
+def byte_range(block: Array, start: int, stop: int) -> Array:
+    """Some bytes of a C-contiguous block. On a GPU they may lie around it, in its allocation."""
+    if isinstance(block, np.ndarray):
+        return as_bytes(block)[start:stop]
+    return cupy().ndarray(stop - start, np.uint8, block.data + start)
+
+
+def gpu_of(block: Array) -> int | None:
+    return None if isinstance(block, np.ndarray) else block.device.id
+
+
+def gpu_at(address: int) -> int | None:
+    """The GPU whose memory holds an address, or None for the host's."""
+    runtime = cupy().cuda.runtime
+    place = runtime.pointerGetAttributes(address)
+    on_gpu = place.type in (runtime.memoryTypeDevice, runtime.memoryTypeManaged)
+    return place.device if on_gpu else None
+
+
+def current(block: Array) -> contextlib.AbstractContextManager[Any]:
+    """A context in which CuPy works on the GPU of `block`."""
+    return block.device if of(block) == "gpu" else _ON_THE_HOST
+
+
+def here(device: str) -> Callable[[], contextlib.AbstractContextManager[object]]:
+    """Remember the current GPU. The result makes contexts in which that one is current again."""
+    if device == "cpu":
+        return contextlib.nullcontext
+    return functools.partial(cupy().cuda.Device, cupy().cuda.Device().id)
+
+
+def put(array: Array, device: str) -> Array:
+    """`array` on `device`: itself if it is there already, else a C-ordered copy."""
+    if of(array) != "gpu":
+        array = np.asarray(array)
+        return array if device == "cpu" else cupy().asarray(array, order="C", blocking=True)
+    if device == "gpu":
+        return array
+    with array.device:
+        return opaque(array).get().view(array.dtype)
+
+
+def opaque(block: Array) -> Array:
+    """On a GPU, a view of records as raw bytes, since CuPy's kernels refuse unaligned fields."""
+    if block.dtype.names is None or isinstance(block, np.ndarray):
+        return block
+    return block.view(f"V{block.dtype.itemsize}")
+
+
+def check_kernels_take(block: Array) -> None:
+    """Raise CuPy's error for unaligned records on all ranks, also those with empty blocks."""
+    if opaque(block) is not block:
+        cupy().empty(3, block.dtype)[::2].copy()
+
+
+def copy(block: Array) -> Array:
+    """A C-ordered copy."""
+    source = opaque(block)
+    return block.copy(order="C") if source is block else source.copy(order="C").view(block.dtype)
+
+
+def assign(target: Array, values: Array, where: Array | None = None) -> None:
+    """``target[...] = values``, also where they overlap, which CuPy may leave to a plain memcpy."""
+    if of(values) == "gpu":
+        if values.dtype == target.dtype:
+            target, values = opaque(target), opaque(values)
+        same = (address(values), values.strides) == (address(target), target.strides)
+        if not same and cupy().may_share_memory(target, values):
+            values = values.copy()
+    if where is None:
+        target[...] = values
+    else:
+        xp_of(target).copyto(target, values, "unsafe", where)
+
+
+def checksum(block: Array) -> int:
+    """Of the bytes in C order, to tell whether an array has been changed."""
+    return _summed(block, lambda tile: as_bytes(np.ascontiguousarray(tile)).data)
+
+
+def checksum_of_values(block: Array) -> int:
+    """Equal arrays give the same. Their bytes can differ, in pointers and in unused padding."""
+    if block.dtype.names:
+        parts = [checksum_of_values(block[name]) for name in block.dtype.names]
+        return zlib.crc32(repr(parts).encode())
+    if block.dtype.hasobject or block.dtype.type in (np.longdouble, np.clongdouble):
+        return _summed(block, lambda tile: repr(tile.tolist()).encode())
+    return checksum(block)
+
+
+def _summed(block: Array, encode: Callable[[Array], bytes | memoryview]) -> int:
+    """A tile at a time, so that a large array is never copied whole."""
+    total, shape = 0, block.shape
+    for box in (
+        _geometry.tiles(shape, _geometry.tile_shape(shape, _CHECKSUM_TILE)) if block.size else ()
+    ):
+        total = zlib.crc32(encode(put(block[(*_geometry.slices(box), ...)], "cpu")), total)
+    return total
+
+
+def writeable(block: Array) -> bool:
+    return block.flags.writeable if isinstance(block, np.ndarray) else True
+
+
+def owner(block: Array) -> Array:
+    """The array that all views of this memory keep alive."""
+    while of(block.base):
+        block = block.base
+    return block
+
+
+def address(block: Array) -> int:
+    return int(block.ctypes.data if isinstance(block, np.ndarray) else block.data.ptr)
+
+
+def foreign(start: int, shape: tuple[int, ...], dtype: str, gpu: int, owner: object) -> Array:
+    """A CuPy array over the Fortran-ordered memory of `owner`, which it keeps alive."""
+    cuda, size = cupy().cuda, math.prod(shape) * np.dtype(dtype).itemsize
+    pointer = cuda.MemoryPointer(cuda.UnownedMemory(start, size, owner, gpu), 0)
+    return cupy().ndarray(shape, dtype, pointer, order="F")

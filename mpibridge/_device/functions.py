@@ -1,0 +1,134 @@
+"""NumPy's functions of blocks, other than ufuncs, whose values CuPy's own would not give."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .blocks import Array, of, xp_of
+from .choosing import cupy
+from .ufuncs import call
+
+_ENOUGH_RESULTS = 2**10
+"""A reduction with so many results keeps a whole GPU busy."""
+
+
+def _on_cpu(*operands: object) -> bool:
+    return all(of(operand) != "gpu" for operand in operands)
+
+
+def where(condition: Array, x: Any, y: Any) -> Array:
+    if _on_cpu(condition, x, y):
+        return np.where(condition, x, y)
+    xp, dtype = cupy(), np.result_type(*(getattr(v, "dtype", v) for v in (x, y)))
+    x, y = (v if of(v) else np.array(v).astype(dtype)[()] for v in (x, y))
+    return xp.where(xp.asarray(condition), x, y)
+
+
+def clip(block: Any, low: Any, high: Any) -> Array:
+    """CuPy's drops a NaN that is a bound."""
+    if _on_cpu(block, low, high):
+        return np.clip(block, low, high)
+    result = block = cupy().asarray(block)
+    for ufunc, bound in clipping(block.dtype, low, high):
+        result = call(ufunc, "gpu", [result, bound], {})
+    return result.copy() if result is block else result
+
+
+def clipping(dtype: np.dtype[np.generic], low: Array, high: Array) -> list[tuple[np.ufunc, Array]]:
+    """The ufuncs that clip an array of `dtype`, each with its bound."""
+    if dtype.kind in "iu":  # NumPy passes over a bound that no such integer can reach.
+        limits = np.iinfo(dtype.name)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    return [pair for pair in ((np.maximum, low), (np.minimum, high)) if pair[1] is not None]
+
+
+def angle(block: Array, deg: bool) -> Array:
+    """CuPy's takes a real number's sign alone, which is wrong for -0.0 and NaN."""
+    if _on_cpu(block) or block.dtype.kind != "f":
+        return xp_of(block).angle(block, deg)
+    radians = call(np.arctan2, "gpu", [0, block], {})
+    return radians * (180 / math.pi) if deg else radians
+
+
+def call_on_block(
+    original: Callable[..., Array], others: list[Array], position: int, block: Array
+) -> Array:
+    """Call a NumPy function with a block at `position` among `others`, which are on the host.
+
+    On a GPU it calls CuPy's function of that name, and casts the result to NumPy's dtype.
+    """
+
+    def call_with(function: Callable[..., Array], tables: list[Array], values: Array) -> Array:
+        return function(*tables[:position], values, *tables[position:])
+
+    if _on_cpu(block):
+        return call_with(original, others, block)
+    xp, dtype = cupy(), call_with(original, others, np.zeros(1, block.dtype)).dtype
+    if not block.size:
+        return xp.empty(block.shape, dtype)
+    tables = [xp.asarray(x) if np.ndim(x) else x for x in others]
+    result = call_with(getattr(xp, original.__name__), tables, xp.ascontiguousarray(block))
+    return result.astype(dtype, copy=False)
+
+
+def first_extreme(name: str, block: Array, axis: int | None) -> Array:
+    """``argmin`` or ``argmax``, with the axes kept. CuPy's may find any NaN, not the first."""
+    xp = xp_of(block)
+    if axis is None and not _on_cpu(block):
+        block = xp.ascontiguousarray(block)  # See `reduce`.
+    index = getattr(xp, "arg" + name)(block, axis=axis, keepdims=True)
+    if _on_cpu(block) or block.dtype.kind not in "fc":
+        return index
+    nans = xp.isnan(block)
+    return xp.where(nans.any(axis, keepdims=True), nans.argmax(axis, keepdims=True), index)
+
+
+@functools.cache
+def _running_product() -> Callable[..., Array]:
+    """A thread for each line of a C-ordered block, whose `length` elements lie `step` apart."""
+    code = """
+        ptrdiff_t at = i / step * step * length + i % step;
+        for (ptrdiff_t j = 1; j < length; j++, at += step) {
+            block[at + step] = block[at] * block[at + step];
+        }
+    """
+    return cupy().ElementwiseKernel(  # type: ignore[no-any-return]
+        "int64 length, int64 step", "raw T block", code, "mpibridge_cumprod"
+    )
+
+
+def scan(name: str, block: Array, axis: int) -> None:
+    """``cumsum`` or ``cumprod`` of a C-ordered block, in place.
+
+    CuPy multiplies as a tree. Two large factors then overflow where the running product is zero.
+    """
+    if not _on_cpu(block) and name == "cumsum" and block.dtype == np.float16:
+        block[...] = block.cumsum(axis, np.float32)  # Its partial sums could overflow too.
+    elif _on_cpu(block) or name == "cumsum" or block.dtype.kind not in "fc":
+        getattr(xp_of(block), name)(block, axis=axis, dtype=block.dtype, out=block)
+    elif block.size:
+        length, step = block.shape[axis], math.prod(block.shape[axis + 1 :])
+        _running_product()(length, step, block.reshape(-1), size=block.size // length)
+
+
+def reduce(name: str, block: Array, axes: tuple[int, ...], **options: object) -> Array:
+    """A reduction that keeps its axes.
+
+    For an array that is not contiguous, such as a block in a halo, CuPy uses at most one thread
+    block for each result. With few results that leaves the GPU idle, so we first reduce the
+    innermost axis alone, or make a contiguous copy.
+    """
+    function = getattr(xp_of(block), name)
+    if not (_on_cpu(block) or block.flags.c_contiguous) and axes:
+        innermost = max(axes)
+        if block.size < _ENOUGH_RESULTS * block.shape[innermost]:
+            block = block.copy()
+        elif block.size < _ENOUGH_RESULTS * math.prod(block.shape[axis] for axis in axes):
+            block = function(block, axis=innermost, keepdims=True, **options)
+    return function(block, axis=axes, keepdims=True, **options)

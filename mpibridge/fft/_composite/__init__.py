@@ -1,1 +1,0 @@
-"""Engines that are built on another: on the native one, or on Julia's PencilFFTs."""

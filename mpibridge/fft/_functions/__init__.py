@@ -1,0 +1,1 @@
+"""The transform functions, under SciPy's and NumPy's names."""
