@@ -1,7 +1,7 @@
-"""The distributed array, and the functions that make one.
+"""Layouts, the distributed array, and the functions that make one.
 
-`_base` holds a block and its layout. Each group of methods is a mixin on top of that, in a module
-of its own, and `_core` joins them into `DistArray`. `_dispatch` is the table through which NumPy's
+`base` holds a block and its layout. Each group of methods is a mixin on top of that, in a module
+of its own, and `core` joins them into `DistArray`. `dispatch` is the table through which NumPy's
 functions reach their versions in `mpibridge._numpy`.
 """
 

@@ -192,7 +192,7 @@ def flatten(u: Base) -> Base:
     """`u` as one axis, in C order. Collective.
 
     The result is split between whole rows of axis 0, or not at all if `u` is not split.
-    `_masks` relies on that to move values back, and it is the layout of ``u.cumsum()``.
+    `masks` relies on that to move values back, and it is the layout of ``u.cumsum()``.
     `_numpy.reshaping.flat` differs: it may cut inside rows, and never leaves copies on ranks.
     """
     partition, group, block = u._layout._partition, u._layout._group, u._local

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from . import netcdf, pencil_arrays
 from .hdf5 import matlab, netcdf_marks
+from .hdf5 import snapshot as snapshot_file
 from .hdf5.opening import PENCIL_ARRAYS, SERIES, h5py, open_to_read
 from .hdf5.reading import ContainerSource, DatasetSource, check_links, held
 from .hdf5.values import CONTAINERS, kind_of
 from .nesting import DEEPEST, too_deep
-from .series import snapshot as snapshot_file
 from .source import Source, not_found
 
 if TYPE_CHECKING:

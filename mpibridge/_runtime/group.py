@@ -12,8 +12,8 @@ from array import array
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._base import settings, warnings
-from .._base.warnings import warn
+from .._base import settings
+from .._base.warnings import are_errors, warn
 from .._device import choosing
 from .aborting import abort
 from .awareness import awareness
@@ -81,7 +81,7 @@ class Group:
         self.abandoned: list[Callable[[], None]] = []
         """Collective calls that free what an error has left behind, the same on every rank."""
         self.digest = Digest()
-        mine = self._aware, warnings.are_errors(), os.urandom(8)
+        mine = self._aware, are_errors(), os.urandom(8)
         aware, checks, names = zip(*self.allgather(mine), strict=True)
         self.digest.communicator = names[0]
         self._direct = all(aware)

@@ -12,8 +12,8 @@ from ... import _device, _runtime
 from ..._array import DistArray
 from ..._array.creation import check_lengths
 from ..._device import Array
+from ..hdf5.fields import AXES, Dimension, Lengths
 from ..load import layout_for
-from .fields import AXES, Dimension, Lengths
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

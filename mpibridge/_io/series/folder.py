@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..claims import taking_turns
+from ..hdf5 import snapshot as snapshot_file
 from ..hdf5.opening import open_to_read
+from ..hdf5.snapshot import Header
 from ..replacing import Replacement, flush
 from ..versions import ATTEMPTS, Seen
-from . import snapshot as snapshot_file
 from . import xdmf
-from .snapshot import Header
 
 _INDEX = "series.xdmf"
 _SNAPSHOT = re.compile(r"snapshot-([0-9]{6}|[1-9][0-9]{6,})\.h5")

@@ -16,17 +16,19 @@ from ... import _device, _runtime
 from ..._array import DistArray
 from ..._array.layout import Layout
 from ..._runtime import Collective
+from ..hdf5 import attributes
+from ..hdf5 import snapshot as snapshot_file
+from ..hdf5.attributes import Attribute
+from ..hdf5.fields import Dimension, Field, Lengths, describe, given_dimensions
 from ..hdf5.opening import h5py, open_to_read
 from ..hdf5.reading import held
+from ..hdf5.snapshot import Header
 from ..hdf5.values import Entry
 from ..load import Path, communicator_for, layout_for, read_onto_device
 from ..replacing import Replacement
 from ..rounds import fill_in_rounds
 from ..save import check_room, write_arrays
 from ..versions import disputed
-from . import attributes
-from . import snapshot as snapshot_file
-from .attributes import Attribute
 from .coordinates import (
     Coordinates,
     Points,
@@ -36,9 +38,7 @@ from .coordinates import (
     given_points,
     settled_lengths,
 )
-from .fields import Dimension, Field, Lengths, describe, given_dimensions
 from .folder import Folder, Snapshot, filename
-from .snapshot import Header
 
 if TYPE_CHECKING:
     from h5py import File

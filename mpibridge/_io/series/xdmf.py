@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import numpy as np
 
 from ..._geometry.boxes import Shape
-from .snapshot import Header
-from .views import views
+from ..hdf5.snapshot import Header
+from ..hdf5.views import views
 
 MARK = b"Written by mpibridge.Series"
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import _device
-from ..hdf5.opening import SERIES
-from ..hdf5.values import Entry, as_one_array, check_value
 from .fields import is_netcdf_name
+from .opening import SERIES
+from .values import Entry, as_one_array, check_value
 
 if TYPE_CHECKING:
     from h5py import File

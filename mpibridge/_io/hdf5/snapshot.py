@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from ... import _geometry
 from ..._geometry.boxes import Box
 from .. import raw
-from ..hdf5.netcdf_marks import NO_VARIABLE
-from ..hdf5.opening import SERIES, h5py
-from ..hdf5.output import open_to_write
-from ..hdf5.reading import DatasetSource
-from ..hdf5.values import Entry
-from ..hdf5.writing import make_room
 from ..region import Ranges, Values, fortran_chunks
 from ..source import Source
 from .fields import GROUP, TIME, Dimension, Field, Lengths, given_dimensions
+from .netcdf_marks import NO_VARIABLE
+from .opening import SERIES, h5py
+from .output import open_to_write
+from .reading import DatasetSource
+from .values import Entry
 from .views import View, views
+from .writing import make_room
 
 if TYPE_CHECKING:
     from h5py import Dataset, File
