@@ -205,7 +205,7 @@ def _of_the_job(report: Report) -> Iterator[dict[str, str]]:
             "which is right but slower.",
             "Run `mpibridge selftest`; if its direct part passes, set MPIBRIDGE_CUDA_AWARE=1."
             if verdict["supported"] is None
-            else f"{verdict['reason']} Use a CUDA-aware MPI and no MPI wheel: see docs/gpus.md.",
+            else f"{verdict['reason']} Use a CUDA-aware MPI and no MPI wheel: see docs/mpi.md.",
         )
 
 
