@@ -61,7 +61,7 @@ def _can_join(ours: list[int | None], theirs: tuple[int | None, ...]) -> bool:
 def needed(shape: Shape, box: Box) -> Box:
     """The box of an operand of `shape` that is broadcast over a `box` of the result."""
     ranges = zip(shape, box[len(box) - len(shape) :], strict=True)
-    return tuple((0, 1) if n == 1 else ends for n, ends in ranges)
+    return tuple((0, min(1, b - a)) if n == 1 else (a, b) for n, (a, b) in ranges)
 
 
 class Fetch(NamedTuple):
