@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import os
+import sys
 from pathlib import Path
 
 import emulator
@@ -8,6 +9,7 @@ import pytest
 import selection
 
 from mpibridge import _runtime
+from mpibridge._runtime import waiting
 from mpibridge._transport import shared
 from mpibridge.julia import _environment
 
@@ -31,6 +33,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # The tests start Python many hundred times, and each would compile our source anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    # Other jobs run beside ours, so a rank that waits gives way even where each could have a core.
+    waiting.cores_per_rank = lambda: 0
+    os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # The same within MPICH's calls.
     os.environ["EMULATOR_CACHE"] = str(emulator.cache_root())
     # Compiled code is kept between runs. It cannot go stale, since its key is a hash of its source.
     os.environ["XDG_CACHE_HOME"] = str(Path(__file__).resolve().parents[1] / ".compiled_cache")

@@ -22,6 +22,10 @@ OnDelay = Callable[[], None]
 PATIENCE = 1.0
 """After so many seconds of waiting, ranks find out whether they are in step."""
 
+_YIELD_SECONDS, _LONGEST_SLEEP = 1e-4, 1e-3
+"""A rank that shares a core yields it at first, and then sleeps. Yielding alone is not enough:
+Linux may schedule each session apart, and MPICH starts a session for each rank."""
+
 blocking_code: set[CodeType] = set()
 
 
@@ -33,10 +37,14 @@ def blocking(function: Function) -> Function:
 
 @blocking
 def _poll(test: Callable[[], object], on_delay: OnDelay | None) -> None:
-    due, is_crowded = time.monotonic() + PATIENCE, cores_per_rank() < 1
+    start, is_crowded = time.monotonic(), cores_per_rank() < 1
+    due = start + PATIENCE
     while not test():
         if is_crowded:  # Spinning would keep the very rank that we wait for off the core.
-            os.sched_yield()
+            if (waited := time.monotonic() - start) < _YIELD_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 8, _LONGEST_SLEEP))
         if on_delay and time.monotonic() > due:
             on_delay()
             due = time.monotonic() + PATIENCE / 4
