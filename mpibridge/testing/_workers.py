@@ -105,13 +105,18 @@ class Workers:
         self, order: tuple[str, str | None], timeout: float
     ) -> tuple[dict[int, list[pytest.TestReport]], bool]:
         """The ranks' reports in the order of their arrival, and whether a rank is gone."""
-        answers = {}
+        answers: dict[int, list[pytest.TestReport]] = {}
         waiting = dict(self._connections)
-        deadline = time.monotonic() + timeout
         load = self._config.hook.pytest_report_from_serializable
         try:
             for connection in waiting:
                 connection.send(order)
+            # Collecting the test's module does not count toward the test's time.
+            for connection in waiting:
+                if not connection.poll(START_SECONDS):
+                    return {}, False
+                connection.recv()
+            deadline = time.monotonic() + timeout
             while waiting and (ready := wait(waiting, max(0, deadline - time.monotonic()))):
                 for connection in [c for c in waiting if c in ready]:
                     reports = [load(config=self._config, data=data) for data in connection.recv()]

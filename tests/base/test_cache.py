@@ -18,7 +18,7 @@ ENTRY = "kind/entry"
 
 HOLDER = f"""
 import sys
-from mpibridge import cache
+from mpibridge._base import cache
 cache.code({ENTRY!r}, lambda: print("compiling", flush=True) or sys.stdin.buffer.read())
 """
 

@@ -68,6 +68,20 @@ def test_the_marker(pytester):
     assert 'tests="11"' in (pytester.path / "report.xml").read_text()
 
 
+def test_the_ranks_collect_only_the_modules_whose_tests_they_run(pytester):
+    pytester.makeconftest("""
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker("xfail")
+""")
+    note = "import pytest; print(__name__, file=open('imports', 'a'))\n"
+    marked = note + "@pytest.mark.ranks(1)\ndef test(): assert False"
+    pytester.makepyfile(test_a=marked, test_b=note + "def test(): assert False", test_c=marked)
+    pytester.runpytest_subprocess("-p", "no:zarr", timeout=120).assert_outcomes(xfailed=3)
+    imports = (pytester.path / "imports").read_text().split()
+    assert imports == ["test_a", "test_b", "test_c", "test_a", "test_c"]
+
+
 @pytest.mark.sweep
 def test_pytest_under_the_users_own_launcher(pytester):
     path = pytester.makepyfile(SUITE)
