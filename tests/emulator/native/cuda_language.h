@@ -1,4 +1,9 @@
 // What CUDA adds to C++, as far as CuPy's kernels and ours use it. It precedes every kernel.
+
+// A precompiled header leaves its templates to be instantiated anew for each kernel. Those of C++'s
+// special functions, which CUDA lacks, would take a third of the time.
+#define _GLIBCXX_BITS_SPECFUN_H
+
 #include <assert.h>
 #include <math.h>
 #include <stddef.h>
@@ -131,6 +136,11 @@ constexpr Kernel emulator_describe(void (*)(Parameters...)) {
 
 // Nearly every kernel starts with these, so they are precompiled with the rest.
 #include <cupy/complex.cuh>
+// The functions of the next two are made inline, so that only a kernel that calls one compiles it.
+#undef __device__
+#define __device__ inline
 #include <cupy/carray.cuh>
 #include <cupy/atomics.cuh>
+#undef __device__
+#define __device__
 #include <cupy/math_constants.h>
