@@ -17,6 +17,7 @@ from . import _device, _geometry
 from ._array import DistArray
 from ._array.base import check_floating
 from ._array.layout import Layout, check_layout
+from ._base.choices import DeviceChoice
 from ._device import Array
 from ._runtime import Collective
 
@@ -33,7 +34,7 @@ _Draw = Callable[[int, int], NDArray[np.float64]]
 
 
 def uniform(
-    layout: Layout, *, seed: int, dtype: DTypeLike = float, device: str | None = None
+    layout: Layout, *, seed: int, dtype: DTypeLike = float, device: DeviceChoice | None = None
 ) -> DistArray:
     """An array drawn uniformly from [0, 1). Collective.
 
@@ -61,7 +62,7 @@ def uniform(
 
 
 def normal(
-    layout: Layout, *, seed: int, dtype: DTypeLike = float, device: str | None = None
+    layout: Layout, *, seed: int, dtype: DTypeLike = float, device: DeviceChoice | None = None
 ) -> DistArray:
     """An array of normal numbers of mean 0 and variance 1. Collective.
 
@@ -150,7 +151,9 @@ def _kernel(name: str, dtype: np.dtype[np.inexact], ndim: int) -> Callable[..., 
     return kernel
 
 
-def _field(name: str, layout: Layout, seed: int, dtype: DTypeLike, device: str | None) -> DistArray:
+def _field(
+    name: str, layout: Layout, seed: int, dtype: DTypeLike, device: DeviceChoice | None
+) -> DistArray:
     with Collective(f"mpibridge.random.{name}", check_layout(layout)._group) as call:
         if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed must be an integer, the same on every rank, not {seed!r}.")

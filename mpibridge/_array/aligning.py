@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from .. import _device, _geometry, _transport
+from .._base.choices import Device
 from .._device import Array
 from .._geometry import alignment
 from .._geometry.alignment import Fetch, Index, Pieces
@@ -166,7 +167,7 @@ def _aligning(layout: Layout, operands: Sequence[object]) -> Collective:
     return Collective(_NAME, layout._group, arrays[0]._local, hot=True)
 
 
-def part_on(operand: Any, layout: Layout, device: str) -> Any:
+def part_on(operand: Any, layout: Layout, device: Device) -> Any:
     """What this rank needs of an operand for a result on `layout`. Collective if it is shifted."""
     if isinstance(operand, SCALARS):
         return operand  # As it is, so that NumPy's rules for Python scalars apply.

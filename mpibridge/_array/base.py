@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device
+from .._base.choices import Device
 from .._device import Array
 from .._geometry import places
 from .._geometry.boxes import Partition, Shape
@@ -154,7 +155,7 @@ class Base:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        return self._local.dtype  # type: ignore[no-any-return]
+        return self._local.dtype
 
     @property
     def itemsize(self) -> int:
@@ -167,7 +168,7 @@ class Base:
         return self.size * self.itemsize
 
     @property
-    def device(self) -> str:
+    def device(self) -> Device:
         """Where the block lies: ``"cpu"`` or ``"gpu"``."""
         return _device.of(self._local) or "cpu"
 
@@ -229,7 +230,7 @@ def check_together(arrays: Sequence[Base]) -> None:
 
 
 def check_fits(
-    u: Base, name: str, layout: Layout | None, dtype: np.dtype[Any] | None, device: str | None
+    u: Base, name: str, layout: Layout | None, dtype: np.dtype[Any] | None, device: Device | None
 ) -> None:
     """Make sure that the argument `name` has whichever properties are given.
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 
 from .. import _device, _geometry, _transport
+from .._base.choices import Casting, Device, DeviceChoice
 from .._device import Array
 from .._geometry import places
 from .._geometry.boxes import Partition, Shape
@@ -26,8 +27,17 @@ from .outputs import check_out
 from .reductions import Reductions
 from .window import Windows
 
+if TYPE_CHECKING:
+    import typing_extensions
 
-class DistArray(Operators, Halos, Methods, Reductions, Windows):
+    Element = typing_extensions.TypeVar("Element", bound=np.generic, default=Any, covariant=True)
+else:
+    Element = TypeVar("Element")  # It takes a default only from Python 3.13 on.
+
+
+# NumPy's stubs say that a ufunc of any array-like is an ndarray. For a generic type whose parameter
+# is Any, mypy also sees the overload for `__array_ufunc__`, and leaves the result's type open.
+class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]):
     """An array split over ranks. Making one is collective.
 
     Everything about it means the whole array; only `local` is this rank's block. Attributes,
@@ -77,7 +87,9 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
     def __deepcopy__(self, memo: object) -> DistArray:
         return self.copy()
 
-    def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> DistArray:
+    def astype(
+        self, dtype: DTypeLike, *, casting: Casting = "unsafe", copy: bool = True
+    ) -> DistArray:
         """The array cast to `dtype`, as by `numpy.ndarray.astype`. Collective."""
         with self._collective("astype") as call:
             dtype = check_dtype(dtype)
@@ -90,7 +102,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
             call.agree(dtype=block.dtype)
         return self if same else self._wrap_padded(block, self._layout, self._halo)
 
-    def to(self, device: str) -> DistArray:
+    def to(self, device: DeviceChoice) -> DistArray:
         """The array on `device`: itself if it is there already. Collective.
 
         Parameters
@@ -194,7 +206,11 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows):
             after_write(out)
             return out
 
-    def gather(self, root: int | None = 0) -> NDArray[Any] | None:
+    @overload
+    def gather(self, root: None) -> NDArray[Element]: ...
+    @overload
+    def gather(self, root: int = 0) -> NDArray[Element] | None: ...
+    def gather(self, root: int | None = 0) -> NDArray[Element] | None:
         """The whole array, as a NumPy array. Collective.
 
         Parameters
@@ -268,10 +284,10 @@ class SparseMatrix(DistArray):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        return self._block.dtype  # type: ignore[no-any-return]
+        return self._block.dtype
 
     @property
-    def device(self) -> str:
+    def device(self) -> Device:
         """Where the block lies: ``"cpu"`` or ``"gpu"``."""
         return _device.of(self._block.data) or "cpu"
 
@@ -310,7 +326,7 @@ def check_array(
     name: str,
     layout: Layout | None = None,
     dtype: np.dtype[Any] | None = None,
-    device: str | None = None,
+    device: Device | None = None,
 ) -> DistArray:
     """Make sure that the argument `name` is a `DistArray`, with whichever properties are given."""
     if not isinstance(u, DistArray):

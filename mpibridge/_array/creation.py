@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _device, _runtime, _transport
+from .._base.choices import Device, DeviceChoice
 from .._device import Array
 from .._geometry.boxes import Partition
 from .._runtime import Collective
@@ -26,7 +27,7 @@ PerAxis = int | Sequence[int]
 
 
 def filled(
-    name: str, layout: Layout, dtype: np.dtype[Any], device: str, halo: Halo | None
+    name: str, layout: Layout, dtype: np.dtype[Any], device: Device, halo: Halo | None
 ) -> DistArray:
     """An array that is ``"empty"``, ``"zeros"`` or ``"ones"``, within a halo of zeros."""
     xp = _device.namespace(device)
@@ -44,7 +45,7 @@ def _allocate(
     name: str,
     layout: Layout,
     dtype: DTypeLike | None,
-    device: str | None,
+    device: DeviceChoice | None,
     halo: PerAxis,
     periodic: PerAxis,
     fill_value: ArrayLike | DistArray = 0.0,
@@ -66,7 +67,7 @@ def empty(
     layout: Layout,
     dtype: DTypeLike = float,
     *,
-    device: str | None = None,
+    device: DeviceChoice | None = None,
     halo: PerAxis = 0,
     periodic: PerAxis = True,
 ) -> DistArray:
@@ -94,7 +95,7 @@ def zeros(
     layout: Layout,
     dtype: DTypeLike = float,
     *,
-    device: str | None = None,
+    device: DeviceChoice | None = None,
     halo: PerAxis = 0,
     periodic: PerAxis = True,
 ) -> DistArray:
@@ -106,7 +107,7 @@ def ones(
     layout: Layout,
     dtype: DTypeLike = float,
     *,
-    device: str | None = None,
+    device: DeviceChoice | None = None,
     halo: PerAxis = 0,
     periodic: PerAxis = True,
 ) -> DistArray:
@@ -119,7 +120,7 @@ def full(
     fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
     *,
-    device: str | None = None,
+    device: DeviceChoice | None = None,
     halo: PerAxis = 0,
     periodic: PerAxis = True,
 ) -> DistArray:
@@ -165,7 +166,7 @@ def from_local(block: Array, axis: int = 0, *, comm: Intracomm | None = None) ->
 
 
 def scatter(
-    a: ArrayLike | None, layout: Layout, *, root: int = 0, device: str | None = None
+    a: ArrayLike | None, layout: Layout, *, root: int = 0, device: DeviceChoice | None = None
 ) -> DistArray:
     """Share out an array that one rank holds. Collective.
 
@@ -215,7 +216,7 @@ def check_lengths(lengths: Sequence[float] | float, count: int) -> tuple[float, 
     return tuple(map(float, np.broadcast_to(values, count)))
 
 
-def along(layout: Layout, axis: int, values: Array, device: str) -> DistArray:
+def along(layout: Layout, axis: int, values: Array, device: Device) -> DistArray:
     """An array of length 1 along all axes but `axis`, where this rank holds `values`."""
     others = [other for other in range(len(layout.shape)) if other != axis]
     line = layout._with(layout._partition.collapse(others, keepdims=True))
@@ -236,7 +237,7 @@ def coordinates(
     lengths: Sequence[float] | float | None = None,
     *,
     dtype: DTypeLike | None = None,
-    device: str | None = None,
+    device: DeviceChoice | None = None,
 ) -> tuple[DistArray, ...]:
     """The points of a regular grid, as arrays that broadcast with each other. Collective.
 

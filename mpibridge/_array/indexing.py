@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from types import EllipsisType
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -21,11 +22,18 @@ from .layout import check_same_particles
 from .links import Link, WriteBack, after_write
 from .selection import Selection, assignment, plain_part, select
 
+Slices = slice | EllipsisType | None
+"""An index that keeps every axis, and so gives a distributed array."""
+
 LARGEST_QUIET_COPY = 2**24
 """An index that copies more bytes than this to every rank gives a warning."""
 
 
 class Indexing(Base):
+    @overload
+    def __getitem__(self, key: Slices | tuple[Slices, ...]) -> Self: ...
+    @overload
+    def __getitem__(self: Self, key: object) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
         """Read by global index, as in NumPy. Collective, except for slices with positive steps."""
         selection = select(self._layout, key)

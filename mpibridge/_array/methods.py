@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._base.choices import IndexMode, Order, SortKind
 from .._device import Array
 from .._geometry.boxes import Partition
 from .base import Base, check_dtype
@@ -19,15 +20,15 @@ Operand = Base | ArrayLike
 
 
 class Methods(Indexing):
-    def _numpy(self, function: Callable[..., object], *args: object, **options: object) -> Array:
+    def _numpy(self, function: Callable[..., object], *args: object, **options: object) -> Any:
         return function(self, *args, **options)
 
     @property
     def mT(self) -> Self:
         """The array with its last two axes swapped, as a view."""
-        return self._numpy(np.matrix_transpose)  # type: ignore[no-any-return]
+        return self._numpy(np.matrix_transpose)
 
-    def swapaxes(self, axis1: int, axis2: int) -> Array:
+    def swapaxes(self, axis1: int, axis2: int) -> Self:
         """As `numpy.swapaxes`: a view. Not collective."""
         return self._numpy(np.swapaxes, axis1, axis2)
 
@@ -63,7 +64,7 @@ class Methods(Indexing):
             return self._reshaped_view(block.view(new), layout)
 
     def reshape(
-        self, *shape: int | Sequence[int], order: str = "C", copy: bool | None = None
+        self, *shape: int | Sequence[int], order: Order = "C", copy: bool | None = None
     ) -> Array:
         """As `numpy.ndarray.reshape`: a view if the blocks fit the new shape. Collective."""
         given = shape[0] if len(shape) == 1 else shape
@@ -71,15 +72,15 @@ class Methods(Indexing):
             np.reshape, given, order=order, **({} if copy is None else {"copy": copy})
         )
 
-    def ravel(self, order: str = "C") -> Array:
+    def ravel(self, order: Order = "C") -> Self:
         """As `numpy.ravel`: a view if the blocks follow each other in that order. Collective."""
         return self._numpy(np.ravel, order)
 
-    def flatten(self, order: str = "C") -> Array:
+    def flatten(self, order: Order = "C") -> Self:
         """A copy with one axis. Collective."""
-        return self.ravel(order).copy()
+        return self._numpy(np.ravel, order).copy()
 
-    def repeat(self, repeats: Operand, axis: int | None = None) -> Array:
+    def repeat(self, repeats: Operand, axis: int | None = None) -> Self:
         """As `numpy.repeat`. Collective."""
         return self._numpy(np.repeat, repeats, axis)
 
@@ -88,23 +89,25 @@ class Methods(Indexing):
         indices: Operand,
         axis: int | None = None,
         out: Array | None = None,
-        mode: str = "raise",
+        mode: IndexMode = "raise",
     ) -> Array:
         """As `numpy.take`. Collective."""
         return self._numpy(np.take, indices, axis, out, mode)
 
-    def nonzero(self) -> tuple[Array, ...]:
+    def nonzero(self) -> tuple[Self, ...]:
         """As `numpy.nonzero`: an evenly split array for each axis. Collective."""
         return tuple(self._numpy(np.nonzero))
 
-    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+    def sort(
+        self, axis: int = -1, kind: SortKind | None = None, *, stable: bool | None = None
+    ) -> None:
         """Sort in place, as `numpy.ndarray.sort` does. Collective."""
         ordered = self._numpy(np.sort, operator.index(axis), kind, stable=stable)
         self[...] = self._wrap(ordered._local, self._layout)
 
     def argsort(
-        self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
-    ) -> Array:
+        self, axis: int | None = -1, kind: SortKind | None = None, *, stable: bool | None = None
+    ) -> Self:
         """As `numpy.argsort`, and always stable. Collective."""
         return self._numpy(np.argsort, axis, kind, stable=stable)
 
@@ -117,12 +120,12 @@ class Methods(Indexing):
         return self._numpy(np.trace, offset, dtype=dtype)
 
     def clip(
-        self, min: Operand | None = None, max: Operand | None = None, out: Array | None = None
-    ) -> Array:
+        self, min: Operand | None = None, max: Operand | None = None, out: Base | None = None
+    ) -> Self:
         """As `numpy.clip`. Not collective."""
         return self._numpy(np.clip, min, max, out)
 
-    def round(self, decimals: int = 0, out: Array | None = None) -> Array:
+    def round(self, decimals: int = 0, out: Base | None = None) -> Self:
         """As `numpy.round`. Not collective."""
         return self._numpy(np.round, decimals, out)
 
@@ -141,7 +144,7 @@ class Methods(Indexing):
                 place = np.unravel_index(place[0] % self.size, self.shape)
             call.notes["the index"] = place = tuple(map(int, place))
             call.agree()
-            return self[place].item()  # type: ignore[no-any-return]
+            return self[place].item()
 
 
 class _Lacking(AttributeError, TypeError):

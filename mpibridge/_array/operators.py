@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from .elementwise import NUMBERS, Elementwise
 
 _NUMBERS = (int, float, complex, np.number)
 
+Same = TypeVar("Same")
 
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Same, object], Same]:
     def method(self: Operators, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
         kind = type(other)
@@ -35,7 +37,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
             return ufunc(*operands)
         return _compute(ufunc, operands, temporaries.references(operands))
 
-    return method
+    return method  # type: ignore[return-value]
 
 
 def _is_large(operand: object) -> bool:
@@ -57,10 +59,20 @@ class Operators(Elementwise):
     __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
     __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
 
-    def __neg__(self) -> Any:
+    if TYPE_CHECKING:  # NumPy's mixin has these, but its stubs give them no result type.
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __add__
+        __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __add__
+
+        def __abs__(self) -> Self: ...
+        def __invert__(self) -> Self: ...
+
+    def __neg__(self) -> Self:
         operands = (self,)
         if not _is_large(self):
-            return np.negative(self)
+            return np.negative(self)  # type: ignore[return-value]
         return _compute(np.negative, operands, temporaries.references(operands))
 
 

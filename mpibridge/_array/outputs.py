@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from .. import _device
+from .._base.choices import Device
 from .._device import Array
 from .._geometry.boxes import Shape
 from . import held
@@ -22,7 +23,7 @@ def check_out(
     out: Array,
     place: Layout | Shape,
     dtype: np.dtype[np.generic],
-    device: str | None,
+    device: Device | None,
     casting: Casting = "no",
 ) -> None:
     """Make sure that a result of `dtype` can be written into `out`.

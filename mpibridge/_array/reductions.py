@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from .base import Base
 from .outputs import deliver
@@ -123,11 +123,11 @@ class Reductions(Base):
         """As `numpy.argmax`: the global index of the first maximum. Collective."""
         return self._reduce(Request("argmax", axis, None, out, keepdims))
 
-    def cumsum(self, axis: int | None = None, dtype: Dtype = None, out: Out = None) -> Any:
+    def cumsum(self, axis: int | None = None, dtype: Dtype = None, out: Out = None) -> Self:
         """As `numpy.cumsum`; with no `axis`, the result is a 1-D `DistArray`. Collective."""
         return self._reduce(Request("cumsum", axis, dtype, out))
 
-    def cumprod(self, axis: int | None = None, dtype: Dtype = None, out: Out = None) -> Any:
+    def cumprod(self, axis: int | None = None, dtype: Dtype = None, out: Out = None) -> Self:
         """As `numpy.cumprod`; with no `axis`, the result is a 1-D `DistArray`. Collective."""
         return self._reduce(Request("cumprod", axis, dtype, out))
 

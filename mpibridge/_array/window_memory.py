@@ -104,4 +104,4 @@ class WindowMemory:
         self.window.Get(note, rank, self._note_at[rank])
         self.window.Flush(rank)
         kind, message = pickle.loads(note)
-        return kind(f"{message} (seen by rank {rank} in a window)")  # type: ignore[no-any-return]
+        return kind(f"{message} (seen by rank {rank} in a window)")

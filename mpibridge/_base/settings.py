@@ -7,14 +7,15 @@ import difflib
 import math
 import os
 import re
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
+from .choices import DeviceChoice, EngineName
 from .warnings import warn
 
 PREFIX = "MPIBRIDGE_"
-CHOICES = {
-    "DEVICE": ("cpu", "gpu", "auto"),
-    "FFT_ENGINE": ("native", "julia"),
+CHOICES: dict[str, tuple[str, ...]] = {
+    "DEVICE": get_args(DeviceChoice),
+    "FFT_ENGINE": get_args(EngineName),
     "TRANSPORT": ("auto", "mpi", "shared"),
     "CUDA_AWARE": ("", "0", "1"),
     "CHECK": ("", "0", "1"),

@@ -9,7 +9,7 @@ import math
 import os
 from collections.abc import Iterator
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .. import _runtime, _transport, fft, julia
 from .._array import DistArray, coordinates, ones
 from .._array.layout import Layout, pencil, slab
 from .._base import settings
+from .._base.choices import Device, EngineName
 from .._base.cores import cores_per_rank
 from .._geometry.boxes import Shape
 from .._launcher import launch
@@ -26,12 +27,12 @@ TURNS = 5
 """Of two equally fast candidates, `report` then finds one to be ahead in under 5 runs of 100."""
 
 WRONG = "WRONG RESULT"
-_ENGINES, _DEVICES = settings.CHOICES["FFT_ENGINE"], ("cpu", "gpu")
+_ENGINES, _DEVICES = get_args(EngineName), get_args(Device)
 
 
 class Candidate(NamedTuple):
-    engine: str
-    device: str
+    engine: EngineName
+    device: Device
     axis: int = 0
     grid: Shape | None = None
     """With a grid it is a pencil; without, a slab on `axis`."""

@@ -15,6 +15,7 @@ import numpy as np
 from .. import _device, _runtime, fft, mpi, spectral
 from .._array import coordinates, scatter, zeros
 from .._array.layout import pencil, slab
+from .._base.choices import Device, EngineName
 from .._io.load import load
 from .._io.save import save
 from ..testing import assert_allclose
@@ -22,10 +23,10 @@ from ..testing import assert_allclose
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-Check = Callable[["Intracomm", str], None]
+Check = Callable[["Intracomm", Device], None]
 
 
-def messages(comm: Intracomm, device: str) -> None:
+def messages(comm: Intracomm, device: Device) -> None:
     xp = _device.namespace(_device.resolve(device))
     rank, size = comm.rank, comm.size
     results = []
@@ -52,7 +53,7 @@ def messages(comm: Intracomm, device: str) -> None:
         assert_allclose(got, expected, rtol=0)
 
 
-def redistribution(comm: Intracomm, device: str) -> None:
+def redistribution(comm: Intracomm, device: Device) -> None:
     for shape in ((3, 2, 5), (130, 96, 90)):
         a = np.random.default_rng(0).random(shape)
         u = scatter(a, slab(shape, comm=comm), device=device)
@@ -62,7 +63,7 @@ def redistribution(comm: Intracomm, device: str) -> None:
         assert_allclose(u - u.mean(axis=0, keepdims=True), a - a.mean(axis=0), atol=1e-12)
 
 
-def transforms(comm: Intracomm, device: str, engine: str = "native") -> None:
+def transforms(comm: Intracomm, device: Device, engine: EngineName = "native") -> None:
     for shape, dtype in (((10, 7, 9), "f8"), ((64, 48, 40), "f4"), ((12, 10, 6), "c16")):
         a = np.random.default_rng(0).standard_normal(shape).astype(dtype)
         spectrum = np.fft.fftn(a) if a.dtype.kind == "c" else np.fft.rfftn(a)
@@ -75,7 +76,7 @@ def transforms(comm: Intracomm, device: str, engine: str = "native") -> None:
             assert_allclose(plan.inverse(uh), a, rtol=0, atol=tolerance)
 
 
-def halos(comm: Intracomm, device: str) -> None:
+def halos(comm: Intracomm, device: Device) -> None:
     a = np.random.default_rng(0).random((9, 8, 5))
     for layout in (slab(a.shape, comm=comm), pencil(a.shape, comm=comm)):
         u = zeros(layout, device=device, halo=2)
@@ -90,7 +91,7 @@ def halos(comm: Intracomm, device: str) -> None:
         assert_allclose(u.sum(), total, rtol=1e-12)
 
 
-def reductions(comm: Intracomm, device: str) -> None:
+def reductions(comm: Intracomm, device: Device) -> None:
     a = np.random.default_rng(0).standard_normal((40, 30, 6))
     with_nans = np.where(a > 2, np.nan, a)
     for values, names in ((a, ("sum", "var", "max", "cumsum")), (with_nans, ("min", "argmax"))):
@@ -100,7 +101,7 @@ def reductions(comm: Intracomm, device: str) -> None:
                 assert_allclose(getattr(u, name)(axis), getattr(values, name)(axis), atol=1e-10)
 
 
-def spectral_tools(comm: Intracomm, device: str) -> None:
+def spectral_tools(comm: Intracomm, device: Device) -> None:
     plan = fft.Plan(pencil((16, 12, 10), comm=comm), device=device, effort="estimate")
     x, y, z = coordinates(plan.layout, 2 * np.pi, device=device)
     i, j, k = np.meshgrid(*(np.arange(n) * 2 * np.pi / n for n in (16, 12, 10)), indexing="ij")
@@ -112,7 +113,7 @@ def spectral_tools(comm: Intracomm, device: str) -> None:
     assert_allclose(spectral.shell_spectrum(uh, plan)[1][:4], [0, 0, 1 / 16, 0], atol=1e-13)
 
 
-def cosines(comm: Intracomm, device: str) -> None:
+def cosines(comm: Intracomm, device: Device) -> None:
     a = np.random.default_rng(0).standard_normal((9, 12))
     left, right = (2 * np.cos(np.pi / n * np.outer(range(n), np.arange(n) + 0.5)) for n in a.shape)
     uh = fft.dctn(scatter(a, slab(a.shape, comm=comm), device=device))
@@ -120,7 +121,7 @@ def cosines(comm: Intracomm, device: str) -> None:
     assert_allclose(fft.idctn(uh), a, atol=1e-13)
 
 
-def files(comm: Intracomm, device: str) -> None:
+def files(comm: Intracomm, device: Device) -> None:
     """Between nodes it uses the current folder, since each node has its own temporary one."""
     a, group = np.random.default_rng(0).random((11, 7, 5)), _runtime.group_of(comm)
     parent = None if len(set(group.allgather(socket.gethostname()))) == 1 else "."

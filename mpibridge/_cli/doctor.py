@@ -16,10 +16,11 @@ import sys
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from .. import _device, _runtime, _transport
 from .._base import settings
+from .._base.choices import Device
 from .._device import choosing
 from .._launcher import mpiexec
 from .._runtime import awareness
@@ -110,7 +111,7 @@ def examine() -> Report:
 
 def _transports(group: _runtime.Group, ranks: list[Report]) -> dict[str, dict[str, str]]:
     """For each device that all ranks have, how they reach their node's others. Collective."""
-    devices = ["cpu", *["gpu"] * all(row["gpu"] is not None for row in ranks)]
+    devices = get_args(Device) if all(row["gpu"] is not None for row in ranks) else ("cpu",)
     reasons = {device: _transport.obstacle(group, device) for device in devices if group.size > 1}
     return {d: {"name": "mpi" if why else "shared", "reason": why} for d, why in reasons.items()}
 

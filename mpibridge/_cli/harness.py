@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .. import _runtime, julia, mpi
 from .._array import coordinates, scatter, zeros
 from .._array.layout import pencil, slab
+from .._base.choices import Device
 from .._base.warnings import UsageWarning
 from .._launcher import Job
 from ..julia import _environment
@@ -44,7 +45,7 @@ def _values(dtype: str) -> NDArray[Any]:
     return np.array([[top, 0, 1], [1, 0, 0]], dtype, order="F")
 
 
-def dtypes(comm: Intracomm, device: str) -> None:
+def dtypes(comm: Intracomm, device: Device) -> None:
     """To Julia and back within each process."""
     for dtype in DTYPES:
         a = _values(dtype)
@@ -68,7 +69,7 @@ def _add_up_ranks(comm: Intracomm) -> float:
     return float(total[0])
 
 
-def messages(comm: Intracomm, device: str) -> None:
+def messages(comm: Intracomm, device: Device) -> None:
     """Even ranks speak Python, and odd ranks Julia."""
     if comm.rank % 2:
         handle = comm.py2f()  # The communicator itself would make the calls collective.
@@ -82,7 +83,7 @@ def messages(comm: Intracomm, device: str) -> None:
     np.testing.assert_equal(total, sum(range(comm.size)))
 
 
-def splits(comm: Intracomm, device: str) -> None:
+def splits(comm: Intracomm, device: Device) -> None:
     """Our split rule and our indices against PencilArrays' own."""
     for shape, axes in itertools.product([(7, 9, 5), (3, 1, 2)], [(0,), (2,), (0, 1), (2, 0)]):
         u = zeros(pencil(shape, axes, comm=comm), device=device)
@@ -93,7 +94,7 @@ def splits(comm: Intracomm, device: str) -> None:
         assert_allclose(u, np.tensordot([100, 10, 1], np.indices(shape), 1), rtol=0)
 
 
-def own_code(comm: Intracomm, device: str) -> None:
+def own_code(comm: Intracomm, device: Device) -> None:
     """What a user's code does: its own PencilFFTs plan, and a broadcast into a view."""
     shape = (comm.size + 7, comm.size + 5, 2 * comm.size + 6)  # So that no rank is left empty.
     a = np.random.default_rng(0).standard_normal(shape)
@@ -105,7 +106,7 @@ def own_code(comm: Intracomm, device: str) -> None:
         assert_allclose(u, np.indices(shape).sum(axis=0), rtol=0)
 
 
-def package(comm: Intracomm, device: str) -> None:
+def package(comm: Intracomm, device: Device) -> None:
     """MPIBridge.jl's own tests."""
     julia.include(PACKAGE / "test" / "runtests.jl")
 
@@ -113,7 +114,7 @@ def package(comm: Intracomm, device: str) -> None:
 def _on_host_copies_too(check: Check) -> Check:
     """Without a CUDA-aware MPI, Julia gets host copies. That is under test, and no news."""
 
-    def quiet(comm: Intracomm, device: str) -> None:
+    def quiet(comm: Intracomm, device: Device) -> None:
         with warnings.catch_warnings():
             if not _runtime.group_of(comm).direct:
                 warnings.filterwarnings("ignore", "Julia works on a host copy", UsageWarning)

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import _runtime, _transport
+from .._base.choices import Device
 from .._launcher import Job
 from . import checks as _checks
 from . import doctor, harness
 
 
 class Part(NamedTuple):
-    device: str
+    device: Device
     checks: dict[str, _checks.Check]
     direct: bool = False
     transport: str = "mpi"

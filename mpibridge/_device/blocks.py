@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import _geometry
 from .._base import settings
+from .._base.choices import Device, DeviceChoice
 from . import choosing
 from .choosing import cupy, gpus
 
@@ -26,10 +27,10 @@ _ON_THE_HOST = contextlib.nullcontext()
 _CHECKSUM_TILE = 2**20
 
 
-def resolve(device: str | None) -> str:
+def resolve(device: DeviceChoice | None) -> Device:
     """Turn a ``device`` argument into "cpu" or "gpu". The latter is CuPy's current GPU."""
-    device = settings.choice("DEVICE", "device", device)
-    if device == "cpu" or (device == "auto" and not gpus().visible):
+    wanted = settings.choice("DEVICE", "device", device)
+    if wanted == "cpu" or (wanted == "auto" and not gpus().visible):
         return "cpu"
     if not gpus().visible:
         raise RuntimeError(f"device is 'gpu', but {gpus().reason}. 'auto' would use the CPU.")
@@ -37,12 +38,12 @@ def resolve(device: str | None) -> str:
     return "gpu"
 
 
-def namespace(device: str) -> ModuleType:
+def namespace(device: Device) -> ModuleType:
     """The array module of a resolved device."""
     return np if device == "cpu" else cupy()
 
 
-def of(block: object) -> str | None:
+def of(block: object) -> Device | None:
     """The device of an array, or None for anything else."""
     if isinstance(block, np.ndarray):
         return "cpu"
@@ -83,14 +84,14 @@ def current(block: Array) -> contextlib.AbstractContextManager[Any]:
     return block.device if of(block) == "gpu" else _ON_THE_HOST
 
 
-def here(device: str) -> Callable[[], contextlib.AbstractContextManager[object]]:
+def here(device: Device) -> Callable[[], contextlib.AbstractContextManager[object]]:
     """Remember the current GPU. The result makes contexts in which that one is current again."""
     if device == "cpu":
         return contextlib.nullcontext
     return functools.partial(cupy().cuda.Device, cupy().cuda.Device().id)
 
 
-def put(array: Array, device: str) -> Array:
+def put(array: Array, device: Device) -> Array:
     """`array` on `device`: itself if it is there already, else a C-ordered copy."""
     if of(array) != "gpu":
         array = np.asarray(array)

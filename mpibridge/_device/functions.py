@@ -98,7 +98,7 @@ def _running_product() -> Callable[..., Array]:
             block[at + step] = block[at] * block[at + step];
         }
     """
-    return cupy().ElementwiseKernel(  # type: ignore[no-any-return]
+    return cupy().ElementwiseKernel(
         "int64 length, int64 step", "raw T block", code, "mpibridge_cumprod"
     )
 

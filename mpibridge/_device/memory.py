@@ -8,6 +8,7 @@ import types
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._base.choices import Device
 from .._geometry.boxes import Shape
 from .blocks import Array, address, of
 from .choosing import cupy
@@ -15,7 +16,7 @@ from .choosing import cupy
 _CACHE_LINE = 64
 
 
-def aligned(shape: Shape, dtype: DTypeLike, device: str = "cpu") -> Array:
+def aligned(shape: Shape, dtype: DTypeLike, device: Device = "cpu") -> Array:
     """An empty array that starts on a cache line, which `numpy.empty` does not promise."""
     if device == "gpu":
         return cupy().empty(shape, dtype)

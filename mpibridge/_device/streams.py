@@ -101,7 +101,7 @@ def mpi_can_share(block: Array) -> bool:
 def pinned_bytes(size: int) -> NDArray[np.uint8]:
     """Pooled, page-locked host memory."""
     _uploading[:] = [entry for entry in _uploading if not entry[0].done]
-    return cupy("cupyx").empty_pinned(size, np.uint8)  # type: ignore[no-any-return]
+    return cupy("cupyx").empty_pinned(size, np.uint8)
 
 
 def download(block: Array) -> NDArray[np.uint8]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.choices import Device
 from .blocks import Array, of
 from .choosing import cupy
 
@@ -91,7 +92,7 @@ def _own_kernel(ufunc: np.ufunc, dtype: np.dtype[np.generic], given: Loop) -> Ca
     code = [f"typedef {C_TYPES[dtype.name]} T;"]
     code += [f"T {name} = T({name}_given);" for name in operands]
     code += [f"{name} = {formula};" for name, formula in results.items()]
-    return cupy().ElementwiseKernel(  # type: ignore[no-any-return]
+    return cupy().ElementwiseKernel(
         ", ".join(f"{kind.name} {name}_given" for name, kind in operands.items()),
         ", ".join(f"{dtype.name} {name}" for name in results),
         "\n".join(code),
@@ -129,7 +130,7 @@ def _function(ufunc: np.ufunc, loop: Loop, operands: Sequence[Array]) -> Callabl
     return getattr(cupy(), ufunc.__name__, ufunc)  # CuPy finds its own version of SciPy's.
 
 
-def call(ufunc: np.ufunc, device: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+def call(ufunc: np.ufunc, device: Device, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     """Call a NumPy or SciPy ufunc on blocks and scalars."""
     if device == "cpu":
         if type(ufunc) is not np.ufunc:  # As numba's, which takes no order before it has compiled.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _device
+from .._base.choices import Device
 from .._device import Array
 from .graph import Formula, Operation, Primitive
 
@@ -28,7 +29,7 @@ def apply(operation: Operation, operands: Sequence[Array]) -> Array:
             joined.real, joined.imag = operands
             return joined
         case _:
-            device = "gpu" if "gpu" in map(_device.of, operands) else "cpu"
+            device: Device = "gpu" if "gpu" in map(_device.of, operands) else "cpu"
             results = _device.call(function, device, operands, {})
             return results[operation.output] if function.nout > 1 else results
 

@@ -13,6 +13,7 @@ from .. import _device, _geometry, _runtime
 from .._array import DistArray
 from .._array.base import check_dtype
 from .._array.layout import Layout
+from .._base.choices import Device, DeviceChoice
 from .._device import Array
 from .._geometry.boxes import Box, Shape
 from .._runtime import Collective
@@ -146,7 +147,7 @@ def from_array(
     layout: Layout | None = None,
     *,
     region: Index | None = None,
-    device: str | None = None,
+    device: DeviceChoice | None = None,
     comm: Intracomm | None = None,
 ) -> DistArray | np.generic:
     """Let each rank slice its own part from an array that all can read. Collective.
@@ -205,7 +206,7 @@ def from_array(
     return block[()] if layout is None else DistArray._wrap(block, layout)
 
 
-def _block(reader: _Reader, region: Region, box: Box, device: str) -> Array | None:
+def _block(reader: _Reader, region: Region, box: Box, device: Device) -> Array | None:
     """This rank's values, or None if it has none."""
     block = None
     for place, values in region.pieces(box, reader.take, reader.dtype.itemsize, reader.chunks):

@@ -14,6 +14,7 @@ import numpy as np
 from .. import _device, _runtime
 from .._array import DistArray
 from .._array.layout import Layout, check_layout
+from .._base.choices import Device, DeviceChoice
 from .._device import Array
 from .._geometry.boxes import Box, Partition, Shape
 from .._runtime import Collective
@@ -135,7 +136,7 @@ def load(
     *,
     name: str | None = None,
     region: Index | None = None,
-    device: str | None = None,
+    device: DeviceChoice | None = None,
     comm: Intracomm | None = None,
 ) -> Any:
     """Read an array from a ``.npy``, HDF5, NetCDF or MATLAB v7.3 file. Collective.
@@ -206,7 +207,7 @@ def _read(
     region: Index | None,
     layout: Layout | None,
     comm: Intracomm,
-    device: str,
+    device: Device,
 ) -> object:
     """The source's value, or its `region`, with no communication."""
     if region is None:
@@ -222,7 +223,7 @@ def _distributed(
     subject: str,
     layout: Layout | None,
     comm: Intracomm,
-    device: str,
+    device: Device,
     source: Source,
     region: Region | None = None,
 ) -> DistArray:

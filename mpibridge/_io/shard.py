@@ -11,13 +11,14 @@ import os
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from .. import _device, _geometry, _runtime
 from .._array import DistArray
 from .._array.layout import Layout
+from .._base.choices import DeviceChoice, Policy
 from .._device import Array
 from .._geometry.boxes import Partition, Shape
 from .._runtime import Collective
@@ -45,7 +46,7 @@ class Shard:
         Why the rows are shared in that way.
     """
 
-    policy: str
+    policy: Policy
     reason: str
     _paths: list[str] = field(repr=False)
     _name: str | None = field(repr=False)
@@ -53,7 +54,9 @@ class Shard:
     _layout: Layout = field(repr=False)
     _dtype: np.dtype[Any] = field(repr=False)
 
-    def _blocks(self, call: str, size: int, count: int, device: str | None) -> Iterator[Array]:
+    def _blocks(
+        self, call: str, size: int, count: int, device: DeviceChoice | None
+    ) -> Iterator[Array]:
         """This rank's rows in `count` blocks of up to `size`. Taking each is collective."""
         (start, stop), row = self._layout._box[0], self._layout.shape[1:]
         with self._files(call) as files:
@@ -108,7 +111,7 @@ class Shard:
             with contextlib.closing(files):
                 yield files
 
-    def load(self, *, device: str | None = None) -> Any:
+    def load(self, *, device: DeviceChoice | None = None) -> Any:
         """All rows, in the files' order. Collective.
 
         Parameters
@@ -124,7 +127,7 @@ class Shard:
         (block,) = self._blocks("load of a shard", self._layout.shape[0], 1, device)
         return block if self.policy == "off" else DistArray._wrap(block, self._layout)
 
-    def batches(self, size: int, *, device: str | None = None) -> Iterator[Array]:
+    def batches(self, size: int, *, device: DeviceChoice | None = None) -> Iterator[Array]:
         """This rank's rows as plain arrays of `size` rows, read one at a time. Collective.
 
         Every rank gets the same number of batches. So the last ones may be short, or empty.
@@ -179,7 +182,7 @@ def deal(starts: Sequence[int], ranks: int) -> Shape:
     return tuple(edges_within(least))
 
 
-def _choose(policy: str, starts: list[int], ranks: int) -> tuple[str, str, Shape]:
+def _choose(policy: Policy, starts: list[int], ranks: int) -> tuple[Policy, str, Shape]:
     """The policy, the reason for it, and the rows at which the ranks' shares start."""
     rows, files = starts[-1], len(set(starts)) - 1
     even = _geometry.even_edges(rows, ranks)
@@ -204,7 +207,7 @@ def shard(
     paths: Path | Iterable[Path],
     *,
     name: str | None = None,
-    policy: str = "auto",
+    policy: Policy = "auto",
     comm: Intracomm | None = None,
 ) -> Shard:
     """Share the rows of many files, of the formats that `load` reads, among the ranks. Collective.
@@ -231,7 +234,7 @@ def shard(
     comm = _runtime.communicator(comm)
     group = _runtime.group_of(comm)
     with Collective("mpibridge.shard", group) as call:
-        if policy not in ("auto", "file", "data", "off"):
+        if policy not in get_args(Policy):
             raise ValueError(f"policy is {policy!r}. Use 'auto', 'file', 'data' or 'off'.")
         files = _listed(paths)
         call.notes.update(paths=files, name=name, policy=policy)

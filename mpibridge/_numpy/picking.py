@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -21,6 +20,7 @@ from .._array.indexing import plain_value
 from .._array.layout import Layout
 from .._array.outputs import deliver
 from .._array.selection import has_arrays
+from .._base.choices import Device, IndexMode
 from .._device import Array
 from .._geometry.boxes import Partition, Shape
 from .._transport import items
@@ -160,7 +160,7 @@ def _rows_to_owners(
             yield places, None if leaving is None else delivery.send(leaving)
 
 
-def _rows_to_write(value: Array, layout: Layout, index: Picking, device: str) -> Array:
+def _rows_to_write(value: Array, layout: Layout, index: Picking, device: Device) -> Array:
     """The value's row for each of this rank's entries."""
     old_axes = range(len(index.shape))
     new_axes = [index.position + axis for axis in old_axes]
@@ -237,7 +237,7 @@ def take(
     indices: Operand,
     axis: int | None = None,
     out: Array | None = None,
-    mode: Literal["raise", "wrap", "clip"] = "raise",
+    mode: IndexMode = "raise",
 ) -> Array:
     u = a if isinstance(a, DistArray) else _as_slabs(as_array(a), first_distributed(indices, out))
     u, axis = (flat(u), 0) if axis is None else (u, normalize_axis_index(axis, u.ndim))

@@ -13,6 +13,7 @@ from .._array import DistArray
 from .._array.indexing import fetched_part
 from .._array.layout import Layout, check_same_particles
 from .._array.selection import Selection, plain_part, select
+from .._base.choices import Device
 from .._device import Array
 from .._geometry.boxes import Box, Boxes, Partition, Shape
 
@@ -171,7 +172,7 @@ def read_boxes(u: DistArray, boxes: Boxes) -> Array:
     return _transport.moved(u._local, partition_of(u), boxes, u._layout._group)
 
 
-def block_on(x: Operand, layout: Layout, device: str) -> Array:
+def block_on(x: Operand, layout: Layout, device: Device) -> Array:
     """This rank's block of `x`, broadcast as in an assignment, to be read only. Collective.
 
     `x` is moved if it is split in another way than `layout`.

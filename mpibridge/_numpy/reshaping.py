@@ -14,6 +14,7 @@ from .. import _device, _geometry
 from .._array import DistArray
 from .._array.dispatch import unsupported
 from .._array.indexing import linked
+from .._base.choices import Order
 from .._device import Array
 from .._geometry.boxes import Box, Shape
 from .._geometry.reshaping import Reshaping, fitting
@@ -25,12 +26,12 @@ from .topics import MOVES
 def reshape(
     a: DistArray,
     shape: int | Sequence[int] | None = None,
-    order: str = "C",
+    order: Order = "C",
     *,
     newshape: int | Sequence[int] | None = None,
     copy: bool | None = None,
 ) -> Array:
-    shape = shape_only(a).reshape(newshape if shape is None else shape, order=order).shape  # type: ignore[call-overload]
+    shape = shape_only(a).reshape(newshape if shape is None else shape, order=order).shape  # type: ignore[arg-type]
     if order not in ("C", "F", None):
         raise unsupported(f"the order {order!r}", "Use 'C' or 'F'.")
     if not shape:
@@ -41,8 +42,8 @@ def reshape(
 
 
 @MOVES.collective(np.ravel)
-def ravel(a: DistArray, order: str = "C") -> Array:
-    np.ravel(0, order)  # type: ignore[call-overload]
+def ravel(a: DistArray, order: Order = "C") -> Array:
+    np.ravel(0, order)
     if order in ("A", "K"):
         raise unsupported(f"the order {order!r}", "Use 'C' or 'F'.")
     u = a.T if order == "F" else a

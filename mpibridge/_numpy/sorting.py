@@ -15,6 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .. import _device
 from .._array import DistArray
 from .._array.dispatch import unsupported
+from .._base.choices import SortKind
 from .._device import Array
 from .._geometry.boxes import Partition
 from .._transport import items
@@ -100,9 +101,9 @@ def _along(u: DistArray, axis: int, dtype: np.dtype[np.generic], ways: _Ways) ->
 
 @BY_VALUE.collective(np.sort)
 def sort(
-    a: DistArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: DistArray, axis: int | None = -1, kind: SortKind | None = None, *, stable: bool | None = None
 ) -> DistArray:
-    np.sort(tiny_like(a), axis, kind, stable=stable)  # type: ignore[arg-type]
+    np.sort(tiny_like(a), axis, kind, stable=stable)
     if axis is not None:
         return _along(a, axis, a.dtype, _Ways(_sorted_line, _sorted_lines))
     line = slabs(a, (a.size,))
@@ -111,9 +112,9 @@ def sort(
 
 @BY_VALUE.collective(np.argsort)
 def argsort(
-    a: DistArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: DistArray, axis: int | None = -1, kind: SortKind | None = None, *, stable: bool | None = None
 ) -> DistArray:
-    np.argsort(tiny_like(a), axis, kind, stable=stable)  # type: ignore[arg-type]
+    np.argsort(tiny_like(a), axis, kind, stable=stable)
     if axis is not None:
         return _along(a, axis, np.dtype(np.intp), _Ways(_order_of_line, _order_of_lines))
     line = slabs(a, (a.size,))

@@ -14,6 +14,7 @@ from .._array import DistArray, check_array
 from .._array.base import check_dtype
 from .._array.dispatch import described, unsupported
 from .._array.layout import integers
+from .._base.choices import Boundary
 from .._device import Array
 from .._geometry.boxes import Shape
 from .axes import broadcast_to
@@ -163,7 +164,7 @@ def map_overlap(
     u: DistArray,
     depth: Depth,
     *,
-    mode: str | Sequence[str] = "reflect",
+    mode: Boundary | Sequence[Boundary] = "reflect",
     cval: complex = 0,
 ) -> DistArray:
     """Call `function` on each block with the points around it, and trim the result. Collective.
@@ -235,7 +236,7 @@ def _depths(depth: Depth, ndim: int) -> Shape:
     return depths
 
 
-def _pad_modes(mode: str | Sequence[str], ndim: int) -> list[str]:
+def _pad_modes(mode: Boundary | Sequence[Boundary], ndim: int) -> list[str]:
     modes = [mode] * ndim if isinstance(mode, str) else list(mode)
     if len(modes) != ndim or not all(name in _PAD_MODES for name in modes):
         raise ValueError(f"mode is {mode!r}. Give one or {ndim} of {', '.join(_PAD_MODES)}.")

@@ -99,12 +99,12 @@ def communicator(comm: Intracomm | None) -> Intracomm:
     """Check a ``comm`` argument, of which None means the world."""
     MPI = mpi()
     if comm is None:
-        return MPI.COMM_WORLD  # type: ignore[no-any-return]
+        return MPI.COMM_WORLD
     if not isinstance(comm, MPI.Comm) or (comm and comm.Is_inter()):
         raise TypeError(f"comm must be an mpi4py intracommunicator or None, not {comm!r}.")
     if not comm:
         raise ValueError("comm is MPI.COMM_NULL: it was freed, or this rank is not part of it.")
-    return comm  # type: ignore[no-any-return]
+    return comm
 
 
 @functools.cache

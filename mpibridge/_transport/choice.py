@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .. import _runtime
 from .._base import settings
+from .._base.choices import Device
 from .ipc import GpuWorkSpace
 from .shared import SharedWorkSpace, work_space_of
 from .window import CpuWorkSpace
@@ -25,7 +26,13 @@ def takes_all_ranks(group: _runtime.Group, wanted: str, block: int) -> bool:
 
 
 def choose(
-    group: _runtime.Group, wanted: str, device: str, block: int, room: int, *, any_gpu: bool = False
+    group: _runtime.Group,
+    wanted: str,
+    device: Device,
+    block: int,
+    room: int,
+    *,
+    any_gpu: bool = False,
 ) -> Choice:
     """How to move a `block` of so many bytes, with so much `room` in each rank's work space.
 
@@ -49,7 +56,7 @@ def choose(
     return Choice(shared, f"this node has {len(shared.node)} of the {group.size} ranks")
 
 
-def obstacle(group: _runtime.Group, device: str) -> str:
+def obstacle(group: _runtime.Group, device: Device) -> str:
     """Why large blocks on a device would travel as messages within a node, if they would."""
     shared, reason = choose(
         group, "mpi" if settings.transport() == "mpi" else "auto", device, SHARED_FROM, 0

@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 
 from .. import _device, _runtime
+from .._base.choices import Device
 from .._device import Array
 from .._geometry.pieces import MESSAGES, Message, Post
 from .choice import Choice
@@ -18,7 +19,9 @@ from .work_space import PrivateWorkSpace, WorkSpace
 class Transport:
     """Posts a round, and tells when it has arrived and its buffer is free again."""
 
-    def __init__(self, group: _runtime.Group, device: str, choice: Choice, work_bytes: int) -> None:
+    def __init__(
+        self, group: _runtime.Group, device: Device, choice: Choice, work_bytes: int
+    ) -> None:
         self._group, self._device, self._choice = group, device, choice
         self.work_space: WorkSpace = choice.shared or PrivateWorkSpace(device, work_bytes)
         self._messages = _device.aligned((0,), np.uint8, device)

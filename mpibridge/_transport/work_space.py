@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from .. import _device
+from .._base.choices import Device
 from .._device import Array
 from .._geometry.pieces import WORK, Buffer
 
@@ -41,7 +42,7 @@ class PrivateWorkSpace:
 
     node: frozenset[int] = frozenset()
 
-    def __init__(self, device: str, size: int) -> None:
+    def __init__(self, device: Device, size: int) -> None:
         self.place = "on the heap" if device == "cpu" else "on the GPU"
         self.buffers = {WORK: _device.aligned((size,), np.uint8, device)}
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from typing import cast
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _runtime
 from .._array.layout import integers
 from .._base import settings
+from .._base.choices import EngineName, KindName, Norm
 from .._geometry.boxes import Partition, Shape
 from ._kinds import KINDS
 from ._transform import NORMS
@@ -27,7 +29,7 @@ def check_axes(axes: int | Sequence[int] | None, ndim: int) -> Shape:
     )
 
 
-def check_kinds(kinds: Sequence[str] | None, axes: Shape) -> tuple[str, ...]:
+def check_kinds(kinds: KindName | Sequence[KindName] | None, axes: Shape) -> tuple[str, ...]:
     kinds = "fft" if kinds is None else kinds
     names = (kinds,) * len(axes) if isinstance(kinds, str) else tuple(kinds)
     if len(names) != len(axes):
@@ -57,17 +59,17 @@ def check_blocks(*partitions: Partition) -> None:
             )
 
 
-def check_norm(norm: str | None) -> str:
+def check_norm(norm: Norm | None) -> Norm:
     if norm not in (None, *NORMS):
         raise ValueError(f"norm is {norm!r}. Use 'backward', 'ortho' or 'forward'.")
     return norm or "backward"
 
 
-def check_engine(engine: str | None) -> str:
-    return settings.choice("FFT_ENGINE", "engine", engine)
+def check_engine(engine: EngineName | None) -> EngineName:
+    return cast(EngineName, settings.choice("FFT_ENGINE", "engine", engine))
 
 
-def check_workers(workers: int | None, engine: str) -> int:
+def check_workers(workers: int | None, engine: EngineName) -> int:
     """The number of threads. As in SciPy, -1 means all cores; here, all that are this rank's."""
     if workers is None:
         return 1

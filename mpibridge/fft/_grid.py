@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.choices import Dealias
 from .._geometry.boxes import Shape
 from ._kinds import TRIG
 from ._planner.bands import Bands, up_to
@@ -30,12 +32,12 @@ def wavenumbers(kind: str, n: int, length: float, start: int, stop: int) -> NDAr
 
 
 def dealiasing(
-    rule: str | None, shape: Shape, kinds: dict[int, str], halved: int | None
+    rule: Dealias | None, shape: Shape, kinds: dict[int, str], halved: int | None
 ) -> tuple[Shape, Bands | None]:
     """The shape of the grid whose modes the spectrum has, and the bands of modes that are kept."""
     if rule is None:
         return shape, None
-    if rule not in ("2/3", "3/2"):
+    if rule not in get_args(Dealias):
         raise ValueError(f"dealias is {rule!r}. Use '2/3', '3/2' or None.")
     coarse, bands = list(shape), {}
     for axis, kind in kinds.items():

@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import math
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.choices import KindName
 from .._device import Array
 from .._geometry.boxes import Shape
 
@@ -144,7 +145,7 @@ TRIG = {
         Trig(True, 4, 0.5, 0.5, 0, ()),
     )
 }
-KINDS = ("fft", *TRIG)
+KINDS = get_args(KindName)
 
 
 class AxisTransform(NamedTuple):

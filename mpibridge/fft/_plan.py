@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -16,6 +16,7 @@ from .._array.base import check_floating
 from .._array.creation import along, check_holds_points, check_lengths
 from .._array.layout import Layout, check_layout
 from .._base import settings
+from .._base.choices import Dealias, DeviceChoice, Effort, EngineName, KindName, Norm
 from .._runtime import Collective
 from . import _grid
 from ._arguments import (
@@ -33,7 +34,7 @@ from ._planner.route import rotated
 from ._running import Runner
 from ._transform import Transform, halved_axis
 
-_EFFORTS = ("estimate", "measure", "patient", "exhaustive")
+_EFFORTS = get_args(Effort)
 
 
 class Plan:
@@ -91,13 +92,13 @@ class Plan:
         dtype: DTypeLike = float,
         *,
         axes: Sequence[int] | None = None,
-        kinds: Sequence[str] | None = None,
+        kinds: KindName | Sequence[KindName] | None = None,
         lengths: Sequence[float] | float | None = None,
-        norm: str | None = None,
-        dealias: str | None = None,
-        device: str | None = None,
-        engine: str | None = None,
-        effort: str = "measure",
+        norm: Norm | None = None,
+        dealias: Dealias | None = None,
+        device: DeviceChoice | None = None,
+        engine: EngineName | None = None,
+        effort: Effort = "measure",
         workers: int | None = None,
     ) -> None:
         with Collective("mpibridge.fft.Plan", check_layout(layout)._group) as call:
@@ -106,23 +107,23 @@ class Plan:
             if effort not in _EFFORTS:
                 raise ValueError(f"effort is {effort!r}. Use one of {_EFFORTS}.")
             self._axes = axes = check_axes(axes, len(layout.shape))
-            kinds = check_kinds(kinds, axes)
-            check_points(layout.shape, axes, kinds)
+            names = check_kinds(kinds, axes)
+            check_points(layout.shape, axes, names)
             self._lengths = check_lengths(2 * math.pi if lengths is None else lengths, len(axes))
             norm, device, engine = check_norm(norm), _device.resolve(device), check_engine(engine)
             call.notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
-            call.notes.update(kinds=kinds, norm=norm, dealias=dealias, device=device, engine=engine)
+            call.notes.update(kinds=names, norm=norm, dealias=dealias, device=device, engine=engine)
             call.notes["compiling at any size"] = effort in ALWAYS_COMPILING
             transport = settings.transport()
             workers = check_workers(workers, engine)
-            halved = halved_axis(dtype, axes, kinds)
-            by_axis = dict(zip(axes, kinds, strict=True))
+            halved = halved_axis(dtype, axes, names)
+            by_axis = dict(zip(axes, names, strict=True))
             self._coarse, self._bands = _grid.dealiasing(dealias, layout.shape, by_axis, halved)
             shape = spectral_shape(self._coarse, halved)
             spectral = layout._with(rotated(layout._partition, shape, axes, 1))
             check_blocks(layout._partition, spectral._partition)
             self._transform = Transform(
-                *(layout, spectral, dtype, axes, kinds, norm, norm == "ortho"),
+                *(layout, spectral, dtype, axes, names, norm, norm == "ortho"),
                 *(device, effort, workers, transport),
             )
             self._runner = Runner(engine, self._transform, self._bands, list(call.notes.items()))

@@ -10,6 +10,7 @@ from .._array import DistArray, check_array, check_out
 from .._array.aligning import recut
 from .._array.layout import Layout
 from .._array.outputs import computed_into
+from .._base.choices import Device
 from .._geometry.boxes import Shape
 from .._runtime import Collective, fingerprint
 from ._engines import choosing
@@ -26,7 +27,7 @@ class _Ends(NamedTuple):
 
     physical: tuple[Layout, Inexact]
     spectral: tuple[Layout, Inexact]
-    device: str
+    device: Device
 
     @classmethod
     def of(cls, transform: Transform) -> _Ends:

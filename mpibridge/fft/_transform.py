@@ -9,6 +9,7 @@ import numpy as np
 
 from .._array import DistArray
 from .._array.layout import Layout
+from .._base.choices import Device, Effort, Norm
 from .._geometry.boxes import Shape
 from ._kinds import TRIG, AxisTransform, Fourier, Inexact, Trig
 
@@ -22,10 +23,10 @@ class Transform(NamedTuple):
     dtype: Inexact
     axes: Shape
     kinds: tuple[str, ...]
-    norm: str
+    norm: Norm
     orthogonal: bool
-    device: str
-    effort: str
+    device: Device
+    effort: Effort
     workers: int
     transport: str
     stack: Shape = ()

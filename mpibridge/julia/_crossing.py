@@ -6,6 +6,7 @@ import functools
 import itertools
 
 from .. import _device, _runtime
+from .._base.choices import Device
 from .._base.warnings import warn
 from .._device import Array
 from .._geometry.boxes import Shape
@@ -46,7 +47,7 @@ def _cuda_obstacle() -> str:
     return bridge().cuda_obstacle()
 
 
-def device_in_julia(device: str, group: _runtime.Group | None, obstacle: str = "") -> str:
+def device_in_julia(device: Device, group: _runtime.Group | None, obstacle: str = "") -> Device:
     """Where Julia works on blocks of `device`. `obstacle` is a reason against the GPU.
 
     PencilArrays gives MPI what it has, unstaged. A plain array has no `group`, and meets no MPI.
@@ -66,7 +67,7 @@ def gpu_of(block: Array) -> int:
     return -1 if gpu is None else gpu
 
 
-def plain(block: Array, device: str, alignment: int) -> Array:
+def plain(block: Array, device: Device, alignment: int) -> Array:
     """`block` if it is dense, aligned and on `device`, or else a copy that is."""
     block = _device.put(block, device)
     usable = block.flags.c_contiguous and block.dtype.isnative and _device.writeable(block)

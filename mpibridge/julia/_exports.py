@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .. import _device
+from .._base.choices import Device
 from .._device import Array
 from ._bridge import Value
 from ._crossing import gpu_of
@@ -23,7 +24,7 @@ class Block(NamedTuple):
 
     array: Array
     place: str
-    device: str
+    device: Device
     form: Literal["dense", "strided", "wrapped"]
     """As an ``Array`` or ``CuArray``; as that or a view of one; or as PythonCall's ``PyArray``."""
 
@@ -83,7 +84,7 @@ class Exports:
     def __contains__(self, argument: object) -> bool:
         return id(argument) in self._blocks
 
-    def device_of(self, argument: object) -> str:
+    def device_of(self, argument: object) -> Device:
         return self._blocks[id(argument)].device
 
     def make_dense(self, argument: object) -> None:

@@ -78,7 +78,7 @@ def check_for(role: Role, comm_class: type) -> Check:
         if type(counts) not in _INTEGERS:
             return False
         if is_whole:
-            return counts <= room  # type: ignore[no-any-return]
+            return counts <= room
         return is_per_rank and counts <= room // comm.size
 
     return is_safe
@@ -116,6 +116,6 @@ def _fit(counts: Any, displacements: Any, room: int) -> bool:
             return sum(counts) <= room
         if type(displacements) is ndarray:
             displacements = displacements.tolist()
-        return min(displacements) >= 0 and max(map(add, counts, displacements)) <= room  # type: ignore[no-any-return]
+        return min(displacements) >= 0 and max(map(add, counts, displacements)) <= room
     except (TypeError, ValueError):  # They are no sequences of integers.
         return False

@@ -75,12 +75,12 @@ def count_blocks(blocks: Blocks, comm: Comm, partitions: int = 1) -> int:
     if blocks is Blocks.ONE:
         return 1
     if blocks is Blocks.PEERS and comm.Is_inter():
-        return comm.Get_remote_size()  # type: ignore[attr-defined,no-any-return]
+        return comm.Get_remote_size()  # type: ignore[attr-defined]
     if blocks in (Blocks.PEERS, Blocks.RANKS):
         return comm.Get_size()
     if blocks is Blocks.PARTITIONS:
         return partitions
-    return comm.degrees[blocks is Blocks.DESTINATIONS]  # type: ignore[attr-defined,no-any-return]
+    return comm.degrees[blocks is Blocks.DESTINATIONS]  # type: ignore[attr-defined]
 
 
 class Mode(enum.Enum):

@@ -59,7 +59,7 @@ def wrap(comm: Comm | None = None) -> Comm:
     mpi = _runtime.mpi()
     if not isinstance(comm, mpi.Comm | None):
         raise TypeError(f"comm must be an mpi4py communicator or None, not {comm!r}.")
-    return _wrapped(mpi.COMM_WORLD if comm is None else comm)  # type: ignore[no-any-return]
+    return _wrapped(mpi.COMM_WORLD if comm is None else comm)
 
 
 def _wrapped(plain: Wrappable) -> Wrappable:
@@ -87,11 +87,11 @@ def _reduce(self: Any) -> tuple[Any, ...]:
     for name in ("COMM_WORLD", "COMM_SELF", "COMM_NULL"):
         if self == getattr(_runtime.mpi(), name):
             return _constant, (name, self._unwrapped_class), vars(self)
-    return self._unwrapped_class.__reduce__(self)  # type: ignore[no-any-return]
+    return self._unwrapped_class.__reduce__(self)
 
 
 def _constant(name: str, plain: type) -> Comm:
-    return _runtime.recast(getattr(_runtime.mpi(), name), _subclass(plain))  # type: ignore[no-any-return]
+    return _runtime.recast(getattr(_runtime.mpi(), name), _subclass(plain))
 
 
 def _signature(plain: type, name: str) -> inspect.Signature:

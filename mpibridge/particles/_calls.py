@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,7 +17,7 @@ from ._swarm import Lengths, agreed_swarm
 
 
 def interpolate(
-    u: DistArray, positions: DistArray, *, lengths: Lengths = None, order: int = 1
+    u: DistArray, positions: DistArray, *, lengths: Lengths = None, order: Literal[0, 1, 2] = 1
 ) -> DistArray:
     """The values of a periodic field at the particles, wherever they lie. Collective.
 
@@ -66,7 +68,7 @@ def deposit(
     weights: DistArray | ArrayLike | None = None,
     *,
     lengths: Lengths = None,
-    order: int = 1,
+    order: Literal[0, 1, 2] = 1,
 ) -> DistArray:
     """Share out the particles' weights among the mesh points around them. Collective.
 

@@ -13,6 +13,7 @@ import numpy as np
 from .. import _device
 from .._array.layout import Layout
 from .._base import loops
+from .._base.choices import Device
 from .._device import Array
 
 Task = Literal["locate", "deposit", "interpolate"]
@@ -40,7 +41,7 @@ class Cells(NamedTuple):
     rank: np.int64
 
     @classmethod
-    def of(cls, layout: Layout, box: Sequence[float], width: int, device: str) -> Cells:
+    def of(cls, layout: Layout, box: Sequence[float], width: int, device: Device) -> Cells:
         partition, shape = layout._partition, layout.shape
         padded = [n + 2 * width for n in layout.local_shape]
         terms = np.zeros((len(shape), max(shape)), np.int32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from .._array.base import check_together
 from .._array.creation import filled
 from .._array.dispatch import described
 from .._array.layout import Layout
+from .._base.choices import Device, Extent
 from .._device import Array
 from .._geometry.boxes import Box, Partition, Shape
 from .._numpy.placing import partition_of, slabs, window
@@ -28,7 +30,7 @@ Operand = DistArray | Array
 def convolve(
     in1: DistArray | ArrayLike,
     in2: DistArray | ArrayLike,
-    mode: str = "full",
+    mode: Extent = "full",
     axes: Integers = None,
 ) -> DistArray:
     """The convolution of two arrays, as `scipy.signal.fftconvolve` gives it. Collective.
@@ -61,7 +63,7 @@ def convolve(
     given = like.layout
     with Collective(_NAME, given._group, like._local) as call:
         a, b = _operands(in1, in2)
-        if mode not in ("full", "same", "valid"):
+        if mode not in get_args(Extent):
             raise ValueError(f"mode is {mode!r}. Use 'full', 'same' or 'valid'.")
         is_empty = not (a.size and b.size)
         axes = () if is_empty else _convolved_axes(a.shape, b.shape, axes, mode)
@@ -100,7 +102,7 @@ def _operands(in1: object, in2: object) -> tuple[Operand, Operand]:
     return a, b
 
 
-def _convolved_axes(first: Shape, second: Shape, axes: Integers, mode: str) -> Shape:
+def _convolved_axes(first: Shape, second: Shape, axes: Integers, mode: Extent) -> Shape:
     """Those of `axes` that need a transform. A length of 1 only multiplies, as in broadcasting."""
     named = check_axes(axes, len(first))
     if not named:
@@ -127,7 +129,7 @@ def _result_dtype(
     return dtype if "c" in (first.kind, second.kind) else np.finfo(dtype).dtype
 
 
-def _window_and_period(first: Shape, second: Shape, axes: Shape, mode: str) -> tuple[Box, Shape]:
+def _window_and_period(first: Shape, second: Shape, axes: Shape, mode: Extent) -> tuple[Box, Shape]:
     """The wanted part of the full convolution, and the shape of a circular one that has it too."""
     wanted, period = [], []
     for axis, (n, m) in enumerate(zip(first, second, strict=True)):
@@ -150,7 +152,7 @@ def _balanced(given: Layout, shape: Shape, avoid: Shape = ()) -> Layout:
     return given._with(Partition.even(shape, grid, split))
 
 
-def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: str) -> DistArray:
+def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: Device) -> DistArray:
     """`x` padded with zeros or cut to the shape of `work`, except where it is broadcast."""
     broadcast = [axis for axis, n in enumerate(x.shape) if n == 1 < work.shape[axis]]
     layout = work._with(work._partition.collapse(broadcast, keepdims=True))
@@ -165,7 +167,7 @@ def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: str) 
 
 
 def _circular(
-    a: Operand, b: Operand, work: Layout, axes: Shape, dtype: np.dtype[np.generic], device: str
+    a: Operand, b: Operand, work: Layout, axes: Shape, dtype: np.dtype[np.generic], device: Device
 ) -> DistArray:
     """The convolution that has the shape of `work` for its period."""
     forward, inverse = (fft.fftn, fft.ifftn) if dtype.kind == "c" else (fft.rfftn, fft.irfftn)

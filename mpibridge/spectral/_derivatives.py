@@ -127,7 +127,7 @@ def _factor(plan: Plan, axis: int, order: int) -> DistArray:
 @fuse
 def _inverse_laplacian(fh: DistArray, wavenumbers: tuple[DistArray, ...]) -> DistArray:
     k2 = sum(k * k for k in wavenumbers)
-    return fh / np.where(k2 == 0, np.inf, -k2)  # type: ignore[no-any-return]
+    return fh / np.where(k2 == 0, np.inf, -k2)
 
 
 def solve_poisson(fh: DistArray, plan: Plan, *, out: DistArray | None = None) -> DistArray:

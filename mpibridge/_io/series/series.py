@@ -15,6 +15,7 @@ import numpy as np
 from ... import _device, _runtime
 from ..._array import DistArray
 from ..._array.layout import Layout
+from ..._base.choices import DeviceChoice
 from ..._runtime import Collective
 from ..hdf5 import attributes
 from ..hdf5 import snapshot as snapshot_file
@@ -227,7 +228,12 @@ class Series:
         return self._points[dimension.given_axis][dimension.size]
 
     def load(
-        self, index: int, name: str, layout: Layout | None = None, *, device: str | None = None
+        self,
+        index: int,
+        name: str,
+        layout: Layout | None = None,
+        *,
+        device: DeviceChoice | None = None,
     ) -> DistArray:
         """Read a field of a snapshot, with the values, shape and dtype it had. Collective.
 

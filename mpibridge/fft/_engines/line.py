@@ -10,6 +10,7 @@ import numpy as np
 from ... import _device, _geometry, _transport
 from ..._array import DistArray
 from ..._array.layout import Layout
+from ..._base.choices import Norm
 from ..._device import Array
 from ..._geometry.boxes import Partition
 from .._kinds import Inexact
@@ -39,7 +40,9 @@ class _Factored:
     columns of that leaves the modes in their natural order.
     """
 
-    def __init__(self, rows: int, columns: int, like: Transform, dtype: Inexact, norm: str) -> None:
+    def __init__(
+        self, rows: int, columns: int, like: Transform, dtype: Inexact, norm: Norm
+    ) -> None:
         given, xp = like.physical, _device.namespace(like.device)
         grid = (given._group.size,)
 

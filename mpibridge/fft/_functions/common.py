@@ -15,6 +15,7 @@ from ..._array import DistArray, check_array, check_out
 from ..._array.layout import Layout, integers
 from ..._array.outputs import computed_into
 from ..._base import settings
+from ..._base.choices import Effort, EngineName, Norm, TrigType
 from ..._geometry.boxes import Shape
 from .._arguments import (
     check_axes,
@@ -65,7 +66,7 @@ RFFTN, IRFFTN = Function("rfftn", True, halves=True), Function("irfftn", False, 
 HFFTN = IRFFTN._replace(name="hfftn", is_hermitian=True)
 IHFFTN = RFFTN._replace(name="ihfftn", is_hermitian=True)
 
-_OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_OPPOSITE_NORM: dict[Norm, Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 def _check_one_axis(n: object, axis: object, ndim: int) -> None:
@@ -143,11 +144,11 @@ def transform(
     x: DistArray,
     s: Integers,
     axes: Integers,
-    norm: str | None,
+    norm: Norm | None,
     workers: int | None,
     out: DistArray | None,
-    engine: str | None,
-    type: int = 2,
+    engine: EngineName | None,
+    type: TrigType = 2,
     orthogonalize: bool | None = None,
 ) -> DistArray:
     forward, group = function.forward, check_array(x, "x").layout._group
@@ -170,7 +171,7 @@ def transform(
         physical, spectral = (start, end) if forward else (end, start)
         if function.is_hermitian:
             norm = _OPPOSITE_NORM[norm]
-        effort = "estimate" if math.prod(shape) < MEASURED_FROM else "measure"
+        effort: Effort = "estimate" if math.prod(shape) < MEASURED_FROM else "measure"
         wanted = Transform(
             *(physical, spectral, dtype, axes, kinds, norm, orthogonal),
             *(x.device, effort, workers, transport),

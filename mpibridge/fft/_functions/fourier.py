@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._array import DistArray
+from ..._base.choices import EngineName, Norm
 from .common import FFTN, IFFTN, IRFFTN, RFFTN, Integers, transform
 
 
@@ -10,12 +11,12 @@ def fftn(
     x: DistArray,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The Fourier transform of the whole array, as `scipy.fft.fftn` gives it. Collective.
 
@@ -57,12 +58,12 @@ def ifftn(
     x: DistArray,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The inverse of `fftn`, with the same arguments. It moves the splits back. Collective."""
     return transform(IFFTN, x, s, axes, norm, workers, out, engine)
@@ -72,12 +73,12 @@ def rfftn(
     x: DistArray,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`fftn` of a real array, keeping ``n // 2 + 1`` modes of the last of `axes`. Collective."""
     return transform(RFFTN, x, s, axes, norm, workers, out, engine)
@@ -87,12 +88,12 @@ def irfftn(
     x: DistArray,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The inverse of `rfftn`. It moves the splits back. Collective.
 
@@ -106,12 +107,12 @@ def fft(
     x: DistArray,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The Fourier transform along one axis, as `scipy.fft.fft` gives it. Collective.
 
@@ -140,12 +141,12 @@ def ifft(
     x: DistArray,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The inverse of `fft`, with the same arguments. Collective."""
     return transform(IFFTN.in_1d("ifft"), x, n, axis, norm, workers, out, engine)
@@ -155,12 +156,12 @@ def rfft(
     x: DistArray,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`fft` of a real array, keeping ``n // 2 + 1`` modes. Collective."""
     return transform(RFFTN.in_1d("rfft"), x, n, axis, norm, workers, out, engine)
@@ -170,12 +171,12 @@ def irfft(
     x: DistArray,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The inverse of `rfft`. Collective.
 
@@ -189,12 +190,12 @@ def fft2(
     x: DistArray,
     s: Integers = None,
     axes: Integers = (-2, -1),
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`fftn`, by default along the last two axes. Collective."""
     return transform(FFTN.named("fft2"), x, s, axes, norm, workers, out, engine)
@@ -204,12 +205,12 @@ def ifft2(
     x: DistArray,
     s: Integers = None,
     axes: Integers = (-2, -1),
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`ifftn`, by default along the last two axes. Collective."""
     return transform(IFFTN.named("ifft2"), x, s, axes, norm, workers, out, engine)
@@ -219,12 +220,12 @@ def rfft2(
     x: DistArray,
     s: Integers = None,
     axes: Integers = (-2, -1),
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`rfftn`, by default along the last two axes. Collective."""
     return transform(RFFTN.named("rfft2"), x, s, axes, norm, workers, out, engine)
@@ -234,12 +235,12 @@ def irfft2(
     x: DistArray,
     s: Integers = None,
     axes: Integers = (-2, -1),
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`irfftn`, by default along the last two axes. Collective."""
     return transform(IRFFTN.named("irfft2"), x, s, axes, norm, workers, out, engine)

@@ -16,6 +16,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from ..._array import DistArray, check_array, check_out
+from ..._base.choices import Norm
 from ..._base.warnings import users_line
 from ..._geometry.boxes import Shape
 from ..._numpy.topics import TRANSFORMS
@@ -119,7 +120,7 @@ def _transform(
     function: Function,
     a: DistArray,
     wanted: Sequence[tuple[int, int | None]],
-    norm: str | None,
+    norm: Norm | None,
     out: DistArray | None,
 ) -> DistArray:
     """`wanted` has each axis with its length."""
@@ -147,7 +148,7 @@ def _in_1d(function: Function) -> Callable[..., DistArray]:
         a: DistArray,
         n: int | None = None,
         axis: int = -1,
-        norm: str | None = None,
+        norm: Norm | None = None,
         out: DistArray | None = None,
     ) -> DistArray:
         return _transform(function, a, [(normalize_axis_index(axis, np.ndim(a)), n)], norm, out)
@@ -160,7 +161,7 @@ def _in_nd(function: Function, default_axes: Shape | None = None) -> Callable[..
         a: DistArray,
         s: Lengths | None = None,
         axes: Sequence[int] | None = default_axes,
-        norm: str | None = None,
+        norm: Norm | None = None,
         out: DistArray | None = None,
     ) -> DistArray:
         return _transform(function, a, _with_defaults(function, np.shape(a), s, axes), norm, out)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._array import DistArray
+from ..._base.choices import EngineName, Norm, TrigType
 from .common import Function, Integers, transform
 
 _DCTN, _IDCTN = Function("dctn", True, "dct"), Function("idctn", False, "dct")
@@ -11,16 +12,16 @@ _DSTN, _IDSTN = Function("dstn", True, "dst"), Function("idstn", False, "dst")
 
 def dctn(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The cosine transform of the whole array, as `scipy.fft.dctn` gives it. Collective.
 
@@ -47,16 +48,16 @@ def dctn(
 
 def idctn(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The inverse of `dctn`, with the same arguments. It moves the splits back. Collective."""
     return transform(_IDCTN, x, s, axes, norm, workers, out, engine, type, orthogonalize)
@@ -64,16 +65,16 @@ def idctn(
 
 def dstn(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The sine transform, with the arguments of `dctn`. Collective."""
     return transform(_DSTN, x, s, axes, norm, workers, out, engine, type, orthogonalize)
@@ -81,16 +82,16 @@ def dstn(
 
 def idstn(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     s: Integers = None,
     axes: Integers = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     *,
     orthogonalize: bool | None = None,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """The inverse of `dstn`, with the same arguments. It moves the splits back. Collective."""
     return transform(_IDSTN, x, s, axes, norm, workers, out, engine, type, orthogonalize)
@@ -98,16 +99,16 @@ def idstn(
 
 def dct(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`dctn` along one axis, with `n` and `axis` as for `fft`. Collective."""
     return transform(
@@ -117,16 +118,16 @@ def dct(
 
 def idct(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`idctn` along one axis, with `n` and `axis` as for `fft`. Collective."""
     return transform(
@@ -136,16 +137,16 @@ def idct(
 
 def dst(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`dstn` along one axis, with `n` and `axis` as for `fft`. Collective."""
     return transform(
@@ -155,16 +156,16 @@ def dst(
 
 def idst(
     x: DistArray,
-    type: int = 2,
+    type: TrigType = 2,
     n: int | None = None,
     axis: int = -1,
-    norm: str | None = None,
+    norm: Norm | None = None,
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
     *,
     out: DistArray | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
 ) -> DistArray:
     """`idstn` along one axis, with `n` and `axis` as for `fft`. Collective."""
     return transform(

@@ -152,7 +152,7 @@ class Code:
         builder.position_at_end(after)
 
     def when(self, condition: Condition) -> contextlib.AbstractContextManager[object]:
-        return self.builder.if_then(condition.value)  # type: ignore[no-any-return]
+        return self.builder.if_then(condition.value)
 
     def branches(self, condition: Condition) -> Iterator[bool]:
         """Write both arms of an ``if``: the body of a loop over this is written once for each."""
