@@ -20,7 +20,7 @@ from .._geometry.places import Place
 from .._runtime import Collective
 from .halo import Halo
 from .layout import Layout
-from .links import STALE, Link, Source
+from .links import STALE, Link, Source, end_links
 from .selection import Selection
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -61,8 +61,10 @@ class Base:
     """Of a view: the array that owns the memory, and the view's elements within that."""
     _link: Link | None = None
     """Of a copy that stands in for a view."""
-    _links: dict[Place, dict[int, Source]] | None = None
+    _links: dict[Place | None, dict[int, Source]] | None = None
     """Of the owner of the memory: the links of such copies, by their place and their id."""
+    _windows: tuple[Place, ...] = ()
+    """Of the owner of the memory: the places that have a window open."""
 
     @classmethod
     def _wrap(cls, block: Array, layout: Layout) -> Self:
@@ -92,6 +94,14 @@ class Base:
             root._link.adopt(view)
         return view
 
+    def _go_stale(self) -> None:
+        del self._local  # Every use reads this.
+        end_links(self)
+
+    def _recast_view(self, block: Array) -> Self:
+        """As `_view`, for the same elements as another dtype, or for one part of each."""
+        return self._view(block, self._layout, places.recast(self.shape))
+
     def _selected(self, selection: Selection) -> Self:
         """The view of a selection that is one."""
         view = self._view(self._local[selection.index], selection.layout, selection.place)
@@ -99,10 +109,10 @@ class Base:
             view._halo, view._padded = self._halo.of_view(self._padded, selection)
         return view
 
-    def _reshaped_view(self, block: Array, layout: Layout) -> Self:
+    def _reshaped_view(self, block: Array, layout: Layout, strides: Shape | None = None) -> Self:
         """As `_view`, for all or some of the elements, in an order that no index describes."""
         view = self._view(block, layout, None)
-        view._place = (self._place or places.whole(self.shape)).reshaped(layout.shape)
+        view._place = (self._place or places.whole(self.shape)).reshaped(layout.shape, strides)
         return view
 
     def _result(self, block: Array, partition: Partition) -> Any:
@@ -115,6 +125,8 @@ class Base:
         """A collective call on this array's GPU, which compares its layout, dtype and device."""
         call = Collective(name, self._layout._group, self._local, hot=hot)
         call.notes["the array"] = self._layout, self.dtype, self.device
+        if self._place is not None and self._place.fingerprint:
+            call.notes["the slice"] = self._place.ranges
         return call
 
     @property

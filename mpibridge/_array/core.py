@@ -117,7 +117,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
     @property
     def real(self) -> DistArray:
         """The real part, as a view."""
-        return self._view(self._local.real, self._layout, None)
+        return self._recast_view(self._local.real)
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -127,7 +127,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
     @on_its_gpu
     def imag(self) -> DistArray:
         """The imaginary part, as a view."""
-        return self._view(self._local.imag, self._layout, None)
+        return self._recast_view(self._local.imag)
 
     @imag.setter
     def imag(self, value: Any) -> None:

@@ -125,7 +125,8 @@ def distributed(values: Sequence[object]) -> Iterator[Base]:
 def described(value: Any, by_value: bool = True) -> object:
     """A small summary of an argument, whose ``repr`` the ranks compare as a note."""
     if isinstance(value, Base):
-        return value._layout, value.dtype, value.device
+        cut = value._place.ranges if value._place and value._place.fingerprint else ()
+        return value._layout, value.dtype, value.device, *cut
     if isinstance(value, list | tuple):
         return tuple(described(item, by_value) for item in value)
     if isinstance(value, dict):

@@ -13,11 +13,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .. import _device
 from .._device import Array
 from .._runtime import Collective
-from . import held, temporaries
+from . import temporaries
 from .aligning import KNOWN, Operands, check_target, recut
 from .base import Base, on_its_gpu
 from .dispatch import FUNCTIONS, dispatch, unsupported
-from .links import after_write
+from .links import after_write, before_write
 
 NUMBERS = frozenset({bool, int, float, complex, *np.sctypeDict.values()}) - {np.void, np.object_}
 """The types of the scalars that go straight to NumPy."""
@@ -72,9 +72,9 @@ class Elementwise(Base, NDArrayOperatorsMixin):
             if not options:
                 return as_temporary(self._wrap(ufunc(*blocks, order="C"), self._layout))
             if len(options) == 1 and (outs := self._alike(options.get("out", ()))):
-                held.refuse_write(outs[0])
+                before_write(out := options["out"][0])
                 ufunc(*blocks, out=outs[0])
-                after_write(out := options["out"][0])
+                after_write(out)
                 return out
         return as_temporary(self._any_ufunc(ufunc, method, inputs, options))
 
@@ -127,7 +127,7 @@ class Elementwise(Base, NDArrayOperatorsMixin):
         operands = Operands([*inputs, *masks], given[0] if given else None)
         for out in given:
             check_target(out, operands.layout)
-            held.before_write(out._local)
+            before_write(out)
         results = _call(ufunc, operands, outs, options)
         for out, result in zip(outs, results, strict=True):
             if result is out:

@@ -13,10 +13,9 @@ from .._geometry.boxes import Shape
 from .._geometry.moves import Move
 from .._runtime import Collective, fingerprint
 from .._transport import Mover, Task
-from . import held
 from .base import Base
 from .halo import Halo
-from .links import after_write
+from .links import after_write, before_write
 
 
 class Halos(Base):
@@ -122,7 +121,7 @@ class Halos(Base):
         and gets those of its copies.
         """
         with self._collective("accumulate_halo", hot=True) as call:
-            held.refuse_write(self._local)
+            before_write(self)
             for move in reversed(self._moves(self._agreed_halo(call))):
                 self._mover(move.reversed, add=True).run()
                 for _, box in move.receives + move.kept:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Iterator
 from types import EllipsisType
@@ -13,14 +12,15 @@ import numpy as np
 from .. import _device, _geometry, _transport
 from .._base.warnings import warn
 from .._device import Array
+from .._geometry.places import Place
 from .._runtime import Collective
-from . import held, masks, planes
+from . import masks, planes
 from .base import Base, check_together, on_its_gpu, refuse
 from .dispatch import dispatch
 from .elementwise import NUMBERS, summary
 from .layout import check_same_particles
-from .links import Link, WriteBack, after_write
-from .selection import Selection, assignment, plain_part, select
+from .links import Link, after_write, before_write, is_indexed, root_of, within
+from .selection import Selection, as_slice, assignment, plain_part, select
 
 Slices = slice | EllipsisType | None
 """An index that keeps every axis, and so gives a distributed array."""
@@ -84,18 +84,22 @@ class Indexing(Base):
             _transport.run(layout._group, move, self._local[selection.rising], block)
             block = block[selection.arranging]
             block = block if block.flags.c_contiguous else _device.copy(block)
-        if not layout.shape or not size:
+        if not layout.shape and block.dtype.names:  # NumPy's record is a view, and ours is not.
+            block = _device.put(block, "cpu")
+            block.flags.writeable = False
+        if not size or not (layout.shape or selection.keeps_array):
             return self._result(block, layout._partition)
         copy = self._wrap(block, layout) if layout._partition.split else block
-        return linked(copy, self, selection, functools.partial(_assign, selection=selection))
+        return linked(copy, self, Link(self, selection.place, assign_at))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Assign by global index, as in NumPy. Collective."""
-        held.before_write(self._local)
         if self._layout._migration and isinstance(value, Base):
             check_same_particles([self._layout, value._layout])
-        selection = select(self._layout, key)
-        if selection is not None:
+        selection, link = select(self._layout, key), root_of(self)._link
+        if selection is not None and link is not None and link.is_stale and is_indexed(self):
+            link.assign_past(within(self, selection.place), value)
+        elif selection is not None:
             _assign(self, value, selection)
         elif masked := masks.masked_view(self, key):
             masks.assign(*masked, value)
@@ -103,9 +107,8 @@ class Indexing(Base):
             dispatch("assigning through arrays", operator.setitem, (self, key, value), {})
 
 
-def linked(copy: Array, source: Base, selection: Selection, write_back: WriteBack) -> Array:
-    """`copy`, a new array of the selected elements of `source`, as a stand-in for a view."""
-    link = Link(source, selection.place, write_back)
+def linked(copy: Array, source: Base, link: Link) -> Array:
+    """`copy`, a new array with elements of `source`, as a stand-in for a view."""
     block = copy._local if isinstance(copy, Base) else copy
     if not _device.writeable(source._local):
         block.flags.writeable = False
@@ -116,11 +119,19 @@ def linked(copy: Array, source: Base, selection: Selection, write_back: WriteBac
     return copy
 
 
+def assign_at(u: Any, place: Place, value: object) -> None:
+    """Assign to the view of `u` that has this place. Collective."""
+    kept = [axis for axis in place.axes if axis is not None]
+    picked = [axis for axis in range(u.ndim) if axis not in kept]
+    index = [None if axis is None else as_slice(place.ranges[axis]) for axis in place.axes]
+    u.transpose(kept + picked)[(*index, *(place.ranges[axis].start for axis in picked))] = value
+
+
 @on_its_gpu
 def _assign(u: Base, value: Any, selection: Selection) -> None:
     """Ranks that own none of the elements go through the same checks, and raise the same errors."""
     group, block = u._layout._group, u._local
-    held.refuse_write(block)
+    before_write(u, selection.place)
     if group.checks:
         with u._collective("an assignment") as call:
             call.notes.update({"the index": selection.ranges, "the value": summary(value)})
@@ -168,6 +179,8 @@ def plain_value(value: Any, dtype: np.dtype[Any]) -> Array:
         return value
     if isinstance(value, np.ndarray) and np.can_cast(value.dtype, dtype, "same_kind"):
         return _device.admit(value)
+    if dtype.names and not isinstance(value, np.ndarray):  # A tuple is one record.
+        return np.array(value, dtype)
     converted = np.empty(() if type(value) in NUMBERS else np.shape(value), dtype)
     converted[...] = value
     return converted

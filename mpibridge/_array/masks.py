@@ -17,7 +17,7 @@ from .aligning import Operands
 from .base import Base
 from .combine import flatten
 from .elementwise import summary
-from .links import after_write
+from .links import after_write, before_write
 from .selection import select
 
 
@@ -76,6 +76,7 @@ def read(u: Base, mask: Any) -> Any:
 def assign(u: Base, mask: Any, value: Any) -> None:
     xp, group = u.xp, u._layout._group
     with u._collective("assigning through a mask") as call:
+        before_write(u)
         operands = _operands(u, mask)
         if not isinstance(value, Base):
             value = _device.put(_device.admit(value, u.dtype), u.device)

@@ -40,7 +40,7 @@ class Methods(Indexing):
         """As `numpy.ndarray.view`. Collective if `dtype` has another size than the array's."""
         new = self.dtype if dtype is None else check_dtype(dtype)
         if new.itemsize == self.itemsize:
-            return self._view(self._local.view(new), self._layout, None)
+            return self._recast_view(self._local.view(new))
         old = self._layout._partition
 
         def scaled(length: int) -> int:

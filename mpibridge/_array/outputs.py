@@ -11,10 +11,9 @@ from .. import _device
 from .._base.choices import Device
 from .._device import Array
 from .._geometry.boxes import Shape
-from . import held
 from .base import Base, check_fits
 from .layout import Layout
-from .links import after_write
+from .links import after_write, before_write
 
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
@@ -51,7 +50,8 @@ def check_out(
         raise TypeError(f"out has dtype {block.dtype}, which cannot hold a result of {dtype}.")
     if not _device.writeable(block):
         raise ValueError("out is read-only.")
-    held.refuse_write(block)
+    if isinstance(out, Base):
+        before_write(out)
 
 
 def computed_into(out: Array, layout: Layout, compute: Callable[[Array], Array]) -> Array:

@@ -8,13 +8,18 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 import numpy as np
 
 from .. import _device
 from .._device import Array
+from .._geometry import places
+from .._geometry.boxes import Shape
+from .._geometry.places import Place
+from .._geometry.reshaping import has_no_gaps, is_view_in_numpy
 from .links import STALE, Link
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift divmod"
@@ -27,11 +32,27 @@ _READING_METHODS = [
     *(f"__{name}__" for name in _OTHER_READS.split()),
 ]
 _WRITING_METHODS = [
-    *("__setitem__", "fill", "partition", "put", "set", "setfield", "sort"),
+    *("partition", "put", "set", "setfield", "sort"),
     *(f"__i{name}__" for name in _ARITHMETIC.split()),
 ]
 _WRITING_FUNCTIONS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 """Each writes into its first argument."""
+
+
+class _StaleValue:
+    """What NumPy finds in a stale plane when it reads the memory, as in ``a[...] = plane``."""
+
+    def __repr__(self) -> str:
+        return "stale"
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise RuntimeError(STALE)
+
+
+for _name in {*_READING_METHODS, "__index__"}:
+    if not _name.startswith(("__re", "__str", "__format", "__getitem")):
+        setattr(_StaleValue, _name, _refuse)
 
 
 class Plane:
@@ -40,17 +61,72 @@ class Plane:
     _array_class: ClassVar[type[Array]]
     _link: Link | None = None
     """None for an instance that NumPy has made by itself, which is an ordinary array."""
+    _values: Array
     _whole: Array
-    """The whole copy, of which this one may be a view."""
+    """Plain arrays: this one's elements, and the whole copy that they are a view of."""
 
-    def _mpibridge_plain(self) -> Array:
-        if self._link is not None and self._link.is_stale:
+    def _mpibridge_plain(self, is_written_unseen: bool = False) -> Array:
+        if self._link is None:
+            return self._array_class.view(self, type=self._array_class)
+        if self._link.is_stale:
             raise RuntimeError(STALE)
-        return self._array_class.view(self, type=self._array_class)
+        if is_written_unseen and self._link.is_live:
+            raise ValueError(
+                "this array is a plane of a split axis, and this write would not reach its source. "
+                "Write into a .copy() of it, and assign that on every rank."
+            )
+        return self._values.view()
 
     def _written(self) -> None:
         if self._link is not None:
-            self._link.written(self._whole)
+            self._link.write_back(self._whole)
+
+    def _go_stale(self) -> None:
+        if _device.of(self) == "cpu":  # The one way to give an array other contents in place.
+            contents = [_StaleValue()] * self._values.size
+            state = 1, self._values.shape, np.dtype(object), False, contents
+            self._array_class.__setstate__(self, state)
+
+    def _place(self) -> Place | None:
+        """Of this view within the whole copy."""
+        view, whole, size = self._values, self._whole, self._whole.itemsize
+        if view.dtype != whole.dtype or not view.size or not whole.ndim:
+            return None
+        offset = (_device.address(view) - _device.address(whole)) // size
+        return places.of_memory(
+            whole.shape, view.shape, offset, tuple(s // size for s in view.strides)
+        )
+
+    def _numpy_would_copy(self, function: object, shape: Shape) -> bool:
+        """Whether NumPy's view, which may have gaps, cannot take the shape that ours has taken."""
+        name, view = getattr(function, "__name__", ""), self._values
+        if name not in ("ravel", "reshape") or self._link is None:
+            return False
+        outer, place = self._link.strides_in_numpy(view.itemsize), self._place()
+        if not (outer and place):
+            return False
+        if name == "ravel":
+            return not has_no_gaps(view.shape, place.strides(outer), view.itemsize)
+        return not is_view_in_numpy(view.shape, place.strides(outer), shape)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        if self._link is None or not self._link.is_stale:
+            _passed_on(operator.setitem, (self, key, value), {}, True)
+            return
+        index = key if isinstance(key, tuple) else (key,)
+        part = self._values[index if any(x is ... for x in index) else (*index, ...)]
+        is_view = _device.xp_of(part).may_share_memory(part, self._whole)
+        if not is_view or (place := plane(part, self._link, self._whole)._place()) is None:
+            raise RuntimeError(STALE)
+        self._link.assign_past(place, value)
+
+    def fill(self, value: complex) -> None:
+        self[...] = np.reshape(value, ()) if np.ndim(value) else value
+
+    def __cupy_override_elementwise_kernel__(
+        self, kernel: Callable[..., object], *args: object, **options: object
+    ) -> object:
+        return _passed_on(kernel, args, options, False)
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
@@ -80,13 +156,18 @@ class Plane:
 def plane(values: Array, link: Link, whole: Array) -> Array:
     """`values`, which are the `whole` copy or a view of it, as a plane."""
     linked = values.view(type=_class_for(_device.xp_of(values).ndarray))
-    linked._link, linked._whole = link, whole
+    linked._link, linked._values, linked._whole = link, values, whole
+    link.adopt(linked)
     return linked
 
 
 def link_of_whole(value: object) -> Link | None:
     """The link of a plane that is no view of another."""
-    if isinstance(value, Plane) and value._link and _device.same_elements(value, value._whole):
+    if (
+        isinstance(value, Plane)
+        and value._link
+        and _device.same_elements(value._values, value._whole)
+    ):
         return value._link
     return None
 
@@ -119,15 +200,19 @@ def _passed_on(
         for given, view in planes:
             is_linked = given._link is not None and type(result) is type(view)
             if is_linked and given._link and _device.xp_of(view).may_share_memory(result, view):
+                if given._numpy_would_copy(function, result.shape):
+                    return result.copy()
                 return plane(result, given._link, given._whole)
         return result
 
+    out, first = options.get("out"), args[0] if args else next(iter(options.values()), None)
+    targets = [*(out if type(out) is tuple else [out]), *[first] * writes_first]
+    for target in targets:
+        if isinstance(target, Plane) and target._link is not None:
+            target._link.check_write()
     result = linked(function(*map(plain, args), **{name: plain(x) for name, x in options.items()}))
-    out = options.get("out")
     # NumPy's functions return their `out`, which may have been given by its position.
-    written = [*(out if type(out) is tuple else [out]), *(x for x in args[2:] if x is result)]
-    first = args[0] if args else next(iter(options.values()), None)
-    for target in [first, *written] if writes_first else written:
+    for target in [*targets, *(x for x in args[1:] if x is result)]:
         if isinstance(target, Plane):
             target._written()
     return result
@@ -149,8 +234,11 @@ def _class_for(array_class: type[Array]) -> type[Plane]:
     methods = [name for name in public if callable(getattr(array_class, name, None))]
     members: dict[str, object] = {
         name: method(name, name in _WRITING_METHODS)
-        for name in {*methods, *_READING_METHODS, *_WRITING_METHODS} - {"resize", "setflags"}
+        for name in {*methods, *_READING_METHODS, *_WRITING_METHODS}
+        - {"fill", "resize", "setflags"}
         if hasattr(array_class, name)
     }
-    members |= {name: attribute(name) for name in ("T", "mT", "real", "imag") if name in public}
+    members |= {
+        name: attribute(name) for name in ("T", "mT", "dtype", "real", "imag") if name in public
+    }
     return type("Plane", (Plane, array_class), {**members, "_array_class": array_class})

@@ -86,8 +86,10 @@ class Selection:
         Where the elements lie now, as an array with every axis still there and split axes rising.
     """
 
-    def __init__(self, entries: list[Any], source: Layout) -> None:
-        self.source, old = source, source._partition
+    def __init__(self, key: object, source: Layout) -> None:
+        self.source, old, entries = source, source._partition, expand(key, len(source.shape))
+        self.keeps_array = any(e is ... for e in (key if isinstance(key, tuple) else (key,)))
+        """Whether one element is given as an array without axes, and not as a scalar."""
         own = [entry for entry in entries if entry is not None]
         self.ranges = [
             _range_of(entry, axis, n)
@@ -123,7 +125,7 @@ class Selection:
             range(r.start - corner, r.stop - corner, r.step)[start:stop]
             for r, (start, stop), (corner, _) in zip(rising, held, source._box, strict=True)
         ]
-        self.rising = tuple(map(_as_slice, mine))
+        self.rising = tuple(map(as_slice, mine))
         """This rank's elements within its block, as its block of `stored`."""
         collected = _geometry.extent(self._spread.box(source._group.rank))
         self.arranging = self._index(numbered, sliced, list(map(range, collected)))
@@ -136,7 +138,7 @@ class Selection:
         def entry(axis: int) -> int | slice:
             if axis not in sliced:
                 return ranges[axis].start
-            return _as_slice(ranges[axis][::-1] if axis in self._mirrored else ranges[axis])
+            return as_slice(ranges[axis][::-1] if axis in self._mirrored else ranges[axis])
 
         return *(None if axis is None else entry(axis) for axis in numbered), ...
 
@@ -196,13 +198,13 @@ def select(layout: Layout, key: object) -> Selection | None:
         elif type(entry) in _SIMPLE or isinstance(entry, np.integer):
             signature.append(entry)
         else:
-            return None if has_arrays(key) else Selection(expand(key, len(layout.shape)), layout)
+            return None if has_arrays(key) else Selection(key, layout)
     try:
         return _selections[tuple(signature)]
     except KeyError:
-        return _selections.keep(tuple(signature), Selection(expand(key, len(layout.shape)), layout))
+        return _selections.keep(tuple(signature), Selection(key, layout))
     except TypeError:  # An end of a slice is an array.
-        return Selection(expand(key, len(layout.shape)), layout)
+        return Selection(key, layout)
 
 
 def _range_of(entry: Any, axis: int, length: int) -> range:
@@ -214,7 +216,7 @@ def _range_of(entry: Any, axis: int, length: int) -> range:
     return range(start, start + 1)
 
 
-def _as_slice(indices: range) -> slice:
+def as_slice(indices: range) -> slice:
     if not indices:
         return slice(0)
     stop = indices[-1] + (1 if indices.step > 0 else -1)

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from .. import _device, _geometry, _runtime
 from .._device import Array
-from . import held
 from .base import Base
-from .links import after_write
-from .selection import Selection, expand
+from .links import after_write, before_write, root_of, within
+from .selection import Selection
 from .window_memory import WindowMemory
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ class Window:
     def _select(self, index: Any) -> Selection:
         if not self._window:
             raise RuntimeError("the window is closed. Use it inside its `with` block.")
-        selection = Selection(expand(index, self._u.ndim), self._u._layout)
+        selection = Selection(index, self._u._layout)
         if any(indices.step != 1 for indices in selection.ranges):
             raise TypeError("a window takes slices with no step. Get the box, and slice that.")
         return selection
@@ -123,14 +122,15 @@ class Windows(Base):
         """
         group, block = self._layout._group, self._local
         with self._collective("window") as call:
-            held.before_write(block)
+            before_write(self)
             call.agree()
             memory = WindowMemory(group, _device.put(block, "cpu"))
             before = _device.checksum(memory.values)
             with group.agreeing("window"):  # Nobody reads a block before its owner has filled it.
                 self._lock(True)
         window = Window(self, memory.window)
-        held.in_windows[window] = block
+        root, place = root_of(self), within(self)
+        root._windows += (place,)
         try:
             with memory.until_all_leave():
                 yield window
@@ -141,7 +141,7 @@ class Windows(Base):
                     )
         finally:
             window._window = _runtime.mpi().WIN_NULL
-            del held.in_windows[window]
+            root._windows = root._windows[:-1]
             self._lock(False)
             memory.window.Sync()
             with _device.current(block):

@@ -28,7 +28,7 @@ from .by_value import argsort, searchsorted, sort, write_at
 from .choosing import cupy, gpus
 from .copier import Copier, Copy, copying
 from .functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
-from .gate import admit, bare, fetched, has_own_arithmetic, refuse_mask
+from .gate import admit, bare, check_raw_use, fetched, has_own_arithmetic, refuse_mask
 from .memory import aligned, clear, overlap, same_elements, spanned, view
 from .streams import (
     Event,
@@ -66,6 +66,7 @@ __all__ = [
     "call",
     "call_on_block",
     "check_kernels_take",
+    "check_raw_use",
     "checksum",
     "checksum_of_values",
     "clear",

@@ -30,6 +30,12 @@ def _is_plane(value: object) -> bool:
     return hasattr(type(value), "_mpibridge_plain")
 
 
+def check_raw_use(buffer: Array, is_written: bool) -> None:
+    """Before MPI gets a buffer: a plane must be up to date, and cannot be received into."""
+    if _is_plane(buffer):
+        buffer._mpibridge_plain(is_written)
+
+
 def refuse_mask(value: object) -> None:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask. Use .filled(), or .data and .mask.")

@@ -13,7 +13,7 @@ from .._array import DistArray, held
 from .._array.aligning import common_layout, part_on
 from .._array.elementwise import compare_operands
 from .._array.layout import Layout
-from .._array.links import after_write
+from .._array.links import after_write, before_write
 from .._array.planes import Plane
 from .._device import Array
 from .._geometry.boxes import Shape
@@ -163,7 +163,10 @@ def _note_use(operands: list[Array], outs: list[Array]) -> None:
     if dist_arrays and dist_arrays[0].layout._group.checks:
         compare_operands(dist_arrays[0], "a fused function", [*operands, *outs])
     for out in outs:
-        held.refuse_write(_block(out))
+        if isinstance(out, DistArray):
+            before_write(out)
+        else:
+            held.refuse_write(_block(out))
 
 
 def _avoid_overlaps(passes: Sequence[_Pass]) -> list[tuple[Array, Array]]:

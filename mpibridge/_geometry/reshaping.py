@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -9,6 +10,33 @@ from .boxes import Box, Partition, Shape, whole
 
 MOST_COMPONENTS = 16
 """Leading axes with no more elements than this may stay unsplit, at the cost of a move for each."""
+
+
+def is_view_in_numpy(old: Shape, strides: Shape, new: Shape) -> bool:
+    """Whether the axes that a reshape merges follow each other in memory."""
+    starts = {math.prod(new[:axis]) for axis in range(len(new) + 1)}
+    return all(
+        math.prod(old[:inner]) in starts or strides[outer] == strides[inner] * old[inner]
+        for outer, inner in itertools.pairwise(axis for axis, n in enumerate(old) if n > 1)
+    )
+
+
+def strides_after(old: Shape, strides: Shape, new: Shape) -> Shape:
+    """Those of a reshape that is a view."""
+    steps = [(math.prod(old[axis + 1 :]), strides[axis]) for axis, n in enumerate(old) if n > 1]
+
+    def stride(elements: int) -> int:
+        return next((size * elements // step for step, size in steps if step <= elements), 0)
+
+    return tuple(stride(math.prod(new[axis + 1 :])) for axis in range(len(new)))
+
+
+def has_no_gaps(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """Whether ``ravel`` gives a view in NumPy, which takes an array in C order."""
+    return all(
+        n == 1 or stride == itemsize * math.prod(shape[axis + 1 :])
+        for axis, (n, stride) in enumerate(zip(shape, strides, strict=True))
+    )
 
 
 def fitting(old: Partition, shape: Shape) -> Partition | None:

@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from .. import _device
-from .._array import DistArray, held
+from .._array import DistArray
 from .._array.aligning import Operands
 from .._array.dispatch import dispatch, unsupported
 from .._array.elementwise import apply, compare_operands
-from .._array.links import after_write
+from .._array.links import after_write, before_write
 from .._array.outputs import Casting, deliver
 from .._device import Array
 from .axes import broadcast_to, moveaxis
@@ -206,7 +206,8 @@ def copyto(
     if dst._layout._group.checks:
         compare_operands(dst, "numpy.copyto", [dst, value, mask])
     operands = Operands([converted[0] if np.isscalar(value) else value, mask], dst)
-    held.before_write(block := dst._local)
+    before_write(dst)
+    block = dst._local
 
     def assign(cell: tuple[slice, ...], parts: list[Array]) -> None:
         part, chosen = parts

@@ -14,10 +14,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device
-from .._array import DistArray, held
+from .._array import DistArray
 from .._array.dispatch import distributed
 from .._array.indexing import plain_value
 from .._array.layout import Layout
+from .._array.links import before_write
 from .._array.outputs import deliver
 from .._array.selection import has_arrays
 from .._base.choices import Device, IndexMode
@@ -176,7 +177,7 @@ def _rows_to_write(value: Array, layout: Layout, index: Picking, device: Device)
 def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | None) -> None:
     """Assign, or apply ``ufunc.at``. Except for sums, repeated entries arrive in C order."""
     with u._layout._group.agreeing("writing through index arrays"):
-        held.before_write(u._local)
+        before_write(u)
     index = read_index(key, u._layout)
     part, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(part, index)

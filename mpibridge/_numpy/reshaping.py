@@ -13,12 +13,15 @@ import numpy as np
 from .. import _device, _geometry
 from .._array import DistArray
 from .._array.dispatch import unsupported
-from .._array.indexing import linked
+from .._array.indexing import assign_at, linked
+from .._array.links import Link
 from .._base.choices import Order
 from .._device import Array
+from .._geometry import places
 from .._geometry.boxes import Box, Shape
-from .._geometry.reshaping import Reshaping, fitting
-from .placing import allocated, move_into, partition_of, selection_of, shape_only, slabs, wrapped
+from .._geometry.places import Place
+from .._geometry.reshaping import Reshaping, fitting, has_no_gaps, is_view_in_numpy, strides_after
+from .placing import allocated, move_into, partition_of, shape_only, slabs, wrapped
 from .topics import MOVES
 
 
@@ -47,7 +50,10 @@ def ravel(a: DistArray, order: Order = "C") -> Array:
     if order in ("A", "K"):
         raise unsupported(f"the order {order!r}", "Use 'C' or 'F'.")
     u = a.T if order == "F" else a
-    return _view_or_copy(u, (u.size,), _numpy_gives_view(u, (u.size,)) and _has_no_gaps(u), None)
+    strides = _strides_in_numpy(u)
+    return _view_or_copy(
+        u, (u.size,), not strides or has_no_gaps(u.shape, strides, u.itemsize), None
+    )
 
 
 def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool | None) -> Array:
@@ -55,17 +61,19 @@ def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool 
     result = reshaped(u, shape)
     shares_memory = _device.owner(result._local) is _device.owner(u._local)
     votes = u._layout._group.allgather((looks_like_view, shares_memory or not result._local.size))
-    is_view_in_numpy, is_view = map(all, zip(*votes, strict=True))
-    if copy is False and not (is_view and is_view_in_numpy):
+    in_numpy, is_view = map(all, zip(*votes, strict=True))
+    if copy is False and not (is_view and in_numpy):
         raise ValueError(f"{u.layout!r} cannot take the shape {shape} without a copy.")
-    if is_view and is_view_in_numpy and not copy:
-        return u._reshaped_view(result._local, result._layout)
+    if is_view and in_numpy and not copy:
+        strides = _strides_in_numpy(u)
+        strides = strides and strides_after(u.shape, strides, shape)
+        return u._reshaped_view(result._local, result._layout, strides)
     result = (
         DistArray._wrap(_device.copy(result._local), result._layout._in_c_order)
         if shares_memory
         else result
     )
-    return stand_in_for_view(result, u) if is_view_in_numpy and not copy else result
+    return stand_in_for_view(result, u) if in_numpy and not copy else result
 
 
 def flat(u: DistArray) -> DistArray:
@@ -107,32 +115,20 @@ def _fill_run(run: Array, u: DistArray, boxes_by_rank: list[list[Box]]) -> None:
 
 
 def _numpy_gives_view(u: DistArray, shape: Shape) -> bool:
-    """Whether the axes that merge would follow each other in the memory of the whole array."""
     strides = _strides_in_numpy(u)
-    new_starts = {math.prod(shape[:axis]) for axis in range(len(shape) + 1)}
-    axes = [axis for axis, n in enumerate(u.shape) if n > 1]
-    return strides is None or all(
-        math.prod(u.shape[:inner]) in new_starts
-        or strides[outer] == strides[inner] * u.shape[inner]
-        for outer, inner in itertools.pairwise(axes)
-    )
+    return strides is None or is_view_in_numpy(u.shape, strides, shape)
 
 
-def _has_no_gaps(u: DistArray) -> bool:
-    """Whether neighbours along the last axis that has any would also be neighbours in memory."""
-    strides, last = (
-        _strides_in_numpy(u),
-        max((a for a, n in enumerate(u.shape) if n > 1), default=None),
-    )
-    return last is None or strides is None or strides[last] == u.itemsize
-
-
-def _strides_in_numpy(u: DistArray) -> list[int] | None:
+def _strides_in_numpy(u: DistArray) -> Shape | None:
     """The strides that `u` would have if one rank held all. None if this rank cannot tell."""
     place = u._place
     if u._root is not None and place is not None and place.frame is None:
         outer = _strides_in_numpy(u._root)
-        return outer and [0 if a is None else outer[a] * place.ranges[a].step for a in place.axes]
+        return outer and place.strides(outer)
+    if place and place.frame and place.frame.new_strides and not place.is_recast:
+        return place.strides(place.frame.new_strides)
+    if u._link is not None and (known := u._link.strides_in_numpy(u.itemsize)):
+        return known
     block = u._whole_block  # A halo makes no gaps in the whole array.
     if not block.size:
         return None
@@ -143,18 +139,18 @@ def _strides_in_numpy(u: DistArray) -> list[int] | None:
     ):
         strides[axis] = int(strides[axis] * growth)
         growth *= Fraction(u.shape[axis], block.shape[axis])
-    return strides
+    return tuple(strides)
 
 
 def stand_in_for_view(copy: DistArray, u: DistArray) -> DistArray:
     """Link `copy`, which has the elements of `u` in the same C order, to `u`."""
     if not u.size:
         return copy
+    link = Link(u, places.whole(u.shape), _write_back, is_reshaped=True)
+    return cast(DistArray, linked(DistArray._wrap(copy._local, copy._layout), u, link))
 
-    def write_back(source: DistArray, changed: DistArray) -> None:
-        with source._collective("a write into a reshaped array") as call:
-            call.agree()
-            source[...] = reshaped(changed, source.shape)
 
-    fresh = DistArray._wrap(copy._local, copy._layout)
-    return cast(DistArray, linked(fresh, u, selection_of(u._layout), write_back))
+def _write_back(source: DistArray, place: Place, copy: Array) -> None:
+    with source._collective("a write into a reshaped array") as call:
+        call.agree()
+        assign_at(source, place, reshaped(copy, place.shape))

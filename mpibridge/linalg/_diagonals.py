@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device, _transport
-from .._array import DistArray, check_array, combine, held
+from .._array import DistArray, check_array, combine
 from .._array.dispatch import unsupported
-from .._array.links import after_write
+from .._array.links import after_write, before_write
 from .._device import Array
 from .._numpy.placing import partition_of, placed, slabs, wrapped
 from .._numpy.topics import PRODUCTS
@@ -81,7 +81,7 @@ def fill_diagonal(a: DistArray, val: Any) -> None:
             if a.ndim > 2
             else ValueError("array must be at least 2-d")
         )
-    held.before_write(a._local)
+    before_write(a)
     if isinstance(val, DistArray):
         if val.shape != (min(a.shape),):
             raise ValueError(

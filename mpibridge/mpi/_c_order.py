@@ -55,6 +55,7 @@ def call(name: str, comm: Intracomm, stream: Any, **arguments: Any) -> Request |
 
 def _describe(argument: object, role: Role, blocks: int, op: Op | None) -> tuple[Array, Spec]:
     given = _spec.split(argument, role.form)
+    _device.check_raw_use(given.memory, Access.WRITTEN in role.access)
     array = _as_array(given.memory)
     if Access.WRITTEN in role.access and not _device.writeable(array):
         raise ValueError("the buffer to receive into is read-only.")

@@ -13,7 +13,7 @@ from .._device import Array, choosing
 from . import _dispatch, _spec
 from ._buffers import Buffer
 from ._spec import Given, Spec
-from ._table import CALLS, Form
+from ._table import CALLS, Access, Form
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm
@@ -32,6 +32,7 @@ def prepare(name: str, comm: Comm, arguments: dict[str, Any]) -> list[Buffer] | 
     buffers = []
     for role, blocks in list(_dispatch.buffer_roles(name, comm, arguments)):
         parts, array = given[role.argument], on_gpu[role.argument]
+        _device.check_raw_use(parts.memory, Access.WRITTEN in role.access)
         if parts.memory is None or parts.memory is _runtime.mpi().BOTTOM:
             _check_addresses(parts, role.form, blocks, _dispatch.goes_direct(name, arguments))
             continue

@@ -74,6 +74,10 @@ def test_writes_reach_the_array():
         "u[1:].ravel()[5::7] = 7",
         "v = (2 * u).ravel(); v += 1; w = (2 * u)[::-1]; w += 1; row = (2 * u)[0]; row += 1",
         "v = u[:, 1:].ravel(); v += 1; w = u[::2].ravel(); w += 1; x = u.T.ravel(); x += 1",
+        "v = u[0, ::2].ravel(); v += 1; w = u[:, 0].reshape(-1, 1).ravel(); w += 1",
+        "v = u[::-1].ravel(); v += 1; u[::-1, ::-1].reshape(-1)[0] = 5; u[0].reshape(2, 3)[1] = 6",
+        "_top, _left = u[0], u[:, 0]\nfor i in range(3): u += 1; _top[1:-1] = i; _left.fill(-i)",
+        "_v = u[::-1].T[1:]; u += 1; _v[0, 2:] = np.arange(5); one = u[2, 3, ...]; one += 1",
         "top = u[0]; u[1:] = 0; u[2::2, 0] += 1",
         "v = u - u[0:1] + u[:, 2:3]; w = u[3:4] * np.ones((5, 1))",
         "v = np.where(u[1:] > u[:-1], u[1:], u[:-1]); w = np.stack([u[1:], u[:-1]])",
@@ -104,7 +108,7 @@ def test_a_copy_whose_source_has_changed_is_refused():
         lambda v: v[1],
         lambda v: v.copy(),
         lambda v: np.roll(v, 1),
-        lambda v: v.__setitem__(..., 0),
+        lambda v: v.__iadd__(1),
         lambda v: mb.zeros(mb.slab(v.shape)).__setitem__(..., v),
     ]
     writes = [
@@ -146,6 +150,59 @@ def test_a_plane_serves_as_a_plain_array_and_keeps_no_source_alive():
     assert source() is None
     plane += 1
     same(plane, a[2] + 1)
+
+
+@pytest.mark.backends("cpu")
+@on_ranks
+def test_a_plane_is_refused_where_its_memory_would_mislead():
+    u, history = mb.zeros(mb.slab((4, 3))), np.zeros((2, 3))
+    plane = u[0]
+    for comm in (mb.mpi, mb.mpi.wrap()):
+        with refused(ValueError, "would not reach its source"):
+            comm.Allreduce(history[0], plane)
+    with refused(ValueError, "window"), u.window():
+        plane += 1
+    assert not plane.any()
+    u += 1
+    with refused(RuntimeError, r"\.copy\(\)"):
+        history[0] = plane
+    for use in (np.ones(3).dot, lambda p: np.array(p, int), lambda p: mb.mpi.Bcast(p, 0)):
+        with refused(RuntimeError, r"\.copy\(\)"):
+            use(plane)
+
+
+@pytest.mark.backends("cpu")
+@on_ranks
+def test_records_are_assigned_as_in_numpy_or_refused():
+    u = mb.zeros(mb.slab(4), "i4,f8")
+    u[2] = (1, 2.5)
+    assert u[2].tolist() == (1, 2.5)
+    with refused(ValueError, "read-only"):
+        u[2]["f0"] = 7
+
+
+@pytest.mark.backends("cpu")
+@on_ranks
+@pytest.mark.parametrize("line", ["v[::-1][::-1]", "v.reshape(3, 14).reshape(7, 6)"])
+def test_copies_of_copies_form_no_chain(line):
+    u = v = mb.zeros(mb.slab((7, 6), 1) if "reshape" in line else mb.slab((7, 6)))
+    blocks = []
+    for _ in range(20):
+        v = eval(line)
+        v += 1
+        blocks.append(weakref.ref(v.local))
+    assert sum(block() is not None for block in blocks) <= 2
+    same(u, np.full((7, 6), 20.0))
+
+
+@on_ranks
+def test_a_window_on_a_view_leaves_the_rest_open_to_writes():
+    u = mb.zeros(mb.slab(8))
+    with u[:3].window():
+        with pytest.raises(ValueError, match="window"):
+            u[2:] = 1
+        u[6:] = 1
+    assert u.sum() == 2
 
 
 def draw_index(rng, shape):

@@ -39,7 +39,7 @@ def test_a_write_on_some_ranks_is_an_error_by_the_next_collective_call(line):
 @pytest.mark.ranks(2, 3)
 def test_slices_that_differ_are_refused_by_a_reduction():
     u, rank = mb.zeros(mb.slab((8, 8))), world().rank
-    for view in (u[rank : rank + 2], u[u.layout.slices]):
+    for view in (u[rank : rank + 2], u[u.layout.slices], mb.ones(mb.slab(99))[rank : rank + 2]):
         with refused(ValueError, "differs between ranks"):
             view.sum()
 
