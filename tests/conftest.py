@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 import sys
 from pathlib import Path
@@ -34,6 +35,9 @@ def pytest_configure(config):
     # The tests start Python many hundred times, and each would compile our source anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
+    # By default the garbage collector takes an eighth of the time, looking at imported modules.
+    gc.freeze()
+    gc.set_threshold(20_000)
     # Other jobs run beside ours, so a rank that waits gives way even where each could have a core.
     waiting.cores_per_rank = lambda: 0
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # The same within MPICH's calls.

@@ -26,12 +26,7 @@ def is_in_sweep(item):
     backend, ranks, counts = _case(item)
     if backend == "direct":
         return ranks == _best(counts)
-    if backend != "staged":
-        return True
-    is_run_direct = ranks == _best(counts) and "direct" in _backends(item)
-    if len(counts) >= 4 and is_run_direct:
-        return False
-    return not (len(counts) == 5 and ranks in (2, 6))
+    return not (backend == "staged" and len(counts) == 5 and ranks in (2, 6))
 
 
 def is_quick(item):

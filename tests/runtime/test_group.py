@@ -10,7 +10,7 @@ from mpibridge._runtime.group import groups
 
 
 @pytest.mark.sweep
-@pytest.mark.ranks(1, 2)
+@pytest.mark.ranks(1, 2, 4)
 def test_a_loop_leaks_nothing():
     def work(count):
         for i in range(count):
@@ -29,7 +29,7 @@ def test_a_loop_leaks_nothing():
 @pytest.mark.ranks(1, 2)
 def test_a_freed_communicator_takes_its_duplicate_along():
     before = len(groups)
-    for _ in range(3000):  # MPICH has room for 2,048 communicators.
+    for _ in range(2100):  # MPICH has room for 2,048 communicators.
         comm = world().Dup()
         u = mb.ones(mb.slab(4, comm=comm))
         comm.Free()
