@@ -123,3 +123,13 @@ def test_compiled_code_is_found_again_from_another_checkout_and_environment(tmp_
     monkeypatch.setattr(build, "site_packages", lambda: tmp_path)
     monkeypatch.setattr(build, "_folder", build._folder.__wrapped__)
     assert build.kernels(source, []) == compiled
+
+
+@pytest.mark.ranks(1)
+def test_one_kernel_serves_any_number_of_axes_and_any_strides(emulated):
+    for shape in [(), (5,), (3, 4), (2, 3, 4), (2, 3, 2, 4), (2, 2, 3, 2, 2)]:
+        a = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        u, flipped = emulated.asarray(a), (slice(None, None, -1),) * a.ndim
+        for view in (lambda x: x, lambda x: x.T, lambda x, flipped=flipped: x.T[flipped]):
+            got = 3 * view(u) + view(u).copy()
+            np.testing.assert_array_equal(got.get(), 4 * view(a), strict=True)

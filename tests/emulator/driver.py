@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 
-from . import activity, build, streams
+from . import activity, build, elementwise, streams
 
 _MOST_THREADS = 1024
 _ALIGNMENT = 16
@@ -32,6 +32,7 @@ class _Module:
         self.has_barriers = bool(re.search(r"__sync|__shfl", source))
         self.source = source
         self._macros = [option for option in options if option.startswith("-D")]
+        source, self.readers = elementwise.generalised(source)
         self._source = re.sub(
             r"extern\s+__shared__\s+(.*?)\s*\b(\w+)\s*\[\s*\]\s*;",
             r"auto* \2 = (\1*) emulator_shared_memory;",
@@ -61,11 +62,13 @@ class _Function:
     def bind(self, grid, block, parameters):
         """The work of one launch. It holds copies of the arguments, which CuPy frees at once."""
         addresses = (ctypes.c_void_p * len(self._sizes)).from_address(parameters or 0)
-        copies = [
+        copies = []
+        for position, (address, size) in enumerate(zip(addresses, self._sizes, strict=True)):
+            read = self.module.readers.get(position)
+            value = read(address) if read else ctypes.string_at(address, size)
+            assert len(value) == size
             # A buffer this large comes from malloc, and so is aligned for any argument.
-            ctypes.create_string_buffer(ctypes.string_at(address, size), size + 2 * _ALIGNMENT)
-            for address, size in zip(addresses, self._sizes, strict=True)
-        ]
+            copies.append(ctypes.create_string_buffer(value, size + 2 * _ALIGNMENT))
         return functools.partial(self._run, _Dim3(*grid), _Dim3(*block), copies)
 
     def _run(self, grid, block, copies):
