@@ -12,8 +12,9 @@ def outcomes(text):
 
 
 @pytest.mark.sweep
-def test_with_gpus_and_a_plain_mpi():
-    found = outcomes(output_of(3, *SELFTEST, env=on_emulator(MPIBRIDGE_JULIA_CONFIG="/none")))
+@pytest.mark.parametrize("ranks", [0, 3])
+def test_with_gpus_and_a_plain_mpi(ranks):
+    found = outcomes(output_of(ranks, *SELFTEST, env=on_emulator(MPIBRIDGE_JULIA_CONFIG="/none")))
     assert found.pop(("gpu, direct", "all")) == "skipped"
     assert list(found.values()) == ["passed"] * 24
 
