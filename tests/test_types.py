@@ -28,6 +28,7 @@ np.roll(u, 1, 0)
 plan.forward(u - np.roll(u, 1, 0))
 u.local[...] = 0
 u.local[0] += np.sin(u.local[1]) * 2
+np.multiply(u.local, 2, out=u.local)
 u += 1
 assert_type(u[1:] - u[:-1], mb.DistArray)
 assert_type(2 * -u / abs(u) ** 2, mb.DistArray)
@@ -61,6 +62,7 @@ u.astype(int, casting="any")
 plan.forward(np.zeros((8, 8)))
 (u + 1).gahter()
 u.gather().tolist()
+u.local.gather()
 """
 
 

@@ -5,11 +5,12 @@ of its own, and `core` joins them into `DistArray`. `dispatch` is the table thro
 functions reach their versions in `mpibridge._numpy`.
 """
 
-from .core import DistArray, check_array
+from .core import AnyArray, DistArray, check_array
 from .creation import coordinates, empty, from_local, full, ones, scatter, zeros
 from .outputs import check_out
 
 __all__ = [
+    "AnyArray",
     "DistArray",
     "check_array",
     "check_out",

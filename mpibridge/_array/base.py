@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from .. import _device
 from .._base.choices import Device
@@ -24,6 +24,9 @@ from .links import STALE, Link, Source, end_links
 from .selection import Selection
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+Outcome = Any
+"""A `DistArray` if a split axis is left, else a plain array or a scalar. Only the run can tell."""
 
 
 def on_its_gpu(method: Method) -> Method:
@@ -52,7 +55,7 @@ class Base:
     _result_class: ClassVar[type[Base]]
     """The class of results. Never a user's subclass, whose ``__init__`` we could not call."""
 
-    _local: Array = _MissingBlock()
+    _local: Array = _MissingBlock()  # type: ignore[assignment]
     _layout: Layout
     _halo: Halo | None = None
     _padded: Array
@@ -115,7 +118,7 @@ class Base:
         view._place = (self._place or places.whole(self.shape)).reshaped(layout.shape, strides)
         return view
 
-    def _result(self, block: Array, partition: Partition) -> Any:
+    def _result(self, block: Array, partition: Partition) -> Outcome:
         """A distributed array if an axis is still split, else a plain array or a NumPy scalar."""
         if partition.split:
             return self._wrap(block, self._layout._with(partition))
@@ -130,9 +133,10 @@ class Base:
         return call
 
     @property
-    def local(self) -> Array:
+    def local(self) -> NDArray[Any]:
         """This rank's block. Write to it with ``u.local[...] = values``."""
-        return self._local
+        # NumPy's stubs take only an ndarray for ``out=``, so users see a CuPy array as one too.
+        return self._local  # type: ignore[return-value]
 
     @local.setter
     def local(self, block: Array) -> None:

@@ -124,7 +124,7 @@ def _first_in_block(u: Base, name: str) -> tuple[Array, Array]:
     """The global index and the value of a block's first extreme. They are left on the host."""
     xp, block = u.xp, u._local
     place = _device.first_extreme(name, block, None).reshape(1)
-    value = block.take(place) if u.device == "gpu" else block.flat[place]
+    value = block.take(place) if u.device == "gpu" else block.flat[place]  # type: ignore[index]
     # Both are copied to the host together, so that we wait for a GPU only once.
     both = _device.put(xp.concatenate([*map(_device.as_bytes, (place, value))]), "cpu")
     at = np.unravel_index(both[: place.nbytes].view(place.dtype), block.shape)

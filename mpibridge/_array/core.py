@@ -251,6 +251,8 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
             return as_temporary(dispatch(name, function, args, kwargs))
 
 
+AnyArray = DistArray[Any] | Array
+
 Base._result_class = DistArray
 refuse_the_rest(DistArray)
 
@@ -277,7 +279,7 @@ class SparseMatrix(DistArray):
         )
 
     @property  # type: ignore[misc,unused-ignore]
-    def local(self) -> Array:
+    def local(self) -> Any:
         """This rank's sparse block."""
         return self._block
 

@@ -189,7 +189,7 @@ def scatter(
     array([1, 2, 3])
     """
     group = check_layout(layout)._group
-    whole: Array = None
+    whole: Any = None
     with Collective("mpibridge.scatter", group) as call:
         root, device = check_rank(root, "root", group.size), _device.resolve(device)
         if group.rank == root:

@@ -32,7 +32,7 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def summary(operand: Array) -> object:
+def summary(operand: Any) -> object:
     """What ``MPIBRIDGE_CHECK=1`` compares: a scalar's value, or an array's shape or layout."""
     if isinstance(operand, Base):
         return operand._layout, operand.dtype

@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
 
 from .. import _device, _geometry
 from .._device import Array
@@ -51,9 +54,9 @@ class Halos(Base):
         return block if self._halo is None else self._padded
 
     @property
-    def padded(self) -> Array:
+    def padded(self) -> NDArray[Any]:
         """This rank's block with its halo. `local` is a view of its interior."""
-        return self._whole_block
+        return self._whole_block  # type: ignore[return-value]
 
     @padded.setter
     def padded(self, block: Array) -> None:

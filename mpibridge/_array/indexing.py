@@ -15,7 +15,7 @@ from .._device import Array
 from .._geometry.places import Place
 from .._runtime import Collective
 from . import masks, planes
-from .base import Base, check_together, on_its_gpu, refuse
+from .base import Base, Outcome, check_together, on_its_gpu, refuse
 from .dispatch import dispatch
 from .elementwise import NUMBERS, summary
 from .layout import check_same_particles
@@ -33,8 +33,8 @@ class Indexing(Base):
     @overload
     def __getitem__(self, key: Slices | tuple[Slices, ...]) -> Self: ...
     @overload
-    def __getitem__(self: Self, key: object) -> Any: ...
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self: Self, key: object) -> Outcome: ...
+    def __getitem__(self, key: Any) -> Outcome:
         """Read by global index, as in NumPy. Collective, except for slices with positive steps."""
         selection = select(self._layout, key)
         if selection is None:
@@ -50,16 +50,16 @@ class Indexing(Base):
             return self._result(self._local[selection.index], selection.layout._partition)
         return self._selected(selection)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Outcome]:
         """Views along an unsplit axis 0, as in ``x, y, z = field``. Not collective."""
         if 0 in self._layout._partition.split:
             refuse("iterated over along a split axis")
         return map(self._component, range(len(self)))
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Iterator[Outcome]:
         return iter(list(self)[::-1])
 
-    def _component(self, index: int) -> Any:
+    def _component(self, index: int) -> Outcome:
         """``self[index]``, where axis 0 is not split. It never communicates."""
         selection = select(self._layout, index)
         assert selection is not None
@@ -67,7 +67,7 @@ class Indexing(Base):
         partition = selection.layout._partition
         return view if partition.split else self._result(view._local, partition)
 
-    def _copy_of(self, selection: Selection) -> Any:
+    def _copy_of(self, selection: Selection) -> Outcome:
         """A plane or a reversal of a split axis, linked to this array, or one element."""
         layout = selection.layout
         size = _geometry.volume(_geometry.whole(layout.shape))
@@ -107,7 +107,7 @@ class Indexing(Base):
             dispatch("assigning through arrays", operator.setitem, (self, key, value), {})
 
 
-def linked(copy: Array, source: Base, link: Link) -> Array:
+def linked(copy: Base | Array, source: Base, link: Link) -> Outcome:
     """`copy`, a new array with elements of `source`, as a stand-in for a view."""
     block = copy._local if isinstance(copy, Base) else copy
     if not _device.writeable(source._local):
@@ -160,15 +160,18 @@ def fetched_part(value: Base, selection: Selection, target: Array | None) -> Arr
     group, source = value._layout._group, value._local
     shape, move, is_aligned, step = assignment(selection, value._layout._partition)
     if not move.traffic:
-        return source[_geometry.slices(move.kept[0][0])] if move.kept else target
+        return source[_geometry.slices(move.kept[0][0])] if move.kept else target  # type: ignore[return-value]
     with Collective("an assignment", group, hot=is_aligned) as call:
         call.agree(index=selection.ranges, value=summary(value))
         group.digest.add(step + (value._place.fingerprint if value._place else 0))
-        fits = target is not None and (target.shape, target.dtype) == (shape, source.dtype)
-        arrives_in_place = fits and not _device.overlap(target, source)
-        part = target if arrives_in_place else value.xp.empty(shape, source.dtype)
-        _transport.run(group, move, source, part)
-    return part
+        if (
+            target is None
+            or (target.shape, target.dtype) != (shape, source.dtype)
+            or _device.overlap(target, source)
+        ):
+            target = value.xp.empty(shape, source.dtype)
+        _transport.run(group, move, source, target)
+    return target
 
 
 def plain_value(value: Any, dtype: np.dtype[Any]) -> Array:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from .. import _device
 from .._device import Array
@@ -48,8 +48,8 @@ class Linkable(Protocol):
     def _view(self, block: Array, layout: Layout, place: Place | None) -> Self: ...
 
 
-Assign = Callable[[Array, Place, object], None]
-"""It assigns a value to a place in an array."""
+Assign = Callable[[Any, Place, Any], None]
+"""A function that assigns a value to a place in a distributed array."""
 
 
 class Source(NamedTuple):
@@ -99,7 +99,7 @@ class Link:
             return self._parent._link.is_live
         return self._root() is not None
 
-    def source(self) -> Array | None:
+    def source(self) -> Linkable | None:
         """The source anew, unless it has died."""
         if (root := self._root()) is None or not root._links:
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._base.choices import IndexMode, Order, SortKind
 from .._device import Array
 from .._geometry.boxes import Partition
-from .base import Base, check_dtype
+from .base import Base, Outcome, check_dtype
 from .dispatch import unsupported
 from .indexing import Indexing
 
@@ -20,7 +20,7 @@ Operand = Base | ArrayLike
 
 
 class Methods(Indexing):
-    def _numpy(self, function: Callable[..., object], *args: object, **options: object) -> Any:
+    def _numpy(self, function: Callable[..., object], *args: object, **options: object) -> Outcome:
         return function(self, *args, **options)
 
     @property
@@ -32,7 +32,7 @@ class Methods(Indexing):
         """As `numpy.swapaxes`: a view. Not collective."""
         return self._numpy(np.swapaxes, axis1, axis2)
 
-    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> Array:
+    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> Outcome:
         """As `numpy.squeeze`. Collective."""
         return self._numpy(np.squeeze, axis)
 
@@ -65,7 +65,7 @@ class Methods(Indexing):
 
     def reshape(
         self, *shape: int | Sequence[int], order: Order = "C", copy: bool | None = None
-    ) -> Array:
+    ) -> Outcome:
         """As `numpy.ndarray.reshape`: a view if the blocks fit the new shape. Collective."""
         given = shape[0] if len(shape) == 1 else shape
         return self._numpy(
@@ -88,9 +88,9 @@ class Methods(Indexing):
         self,
         indices: Operand,
         axis: int | None = None,
-        out: Array | None = None,
+        out: Base | Array | None = None,
         mode: IndexMode = "raise",
-    ) -> Array:
+    ) -> Outcome:
         """As `numpy.take`. Collective."""
         return self._numpy(np.take, indices, axis, out, mode)
 
@@ -111,11 +111,11 @@ class Methods(Indexing):
         """As `numpy.argsort`, and always stable. Collective."""
         return self._numpy(np.argsort, axis, kind, stable=stable)
 
-    def dot(self, b: Operand, out: Array | None = None) -> Array:
+    def dot(self, b: Operand, out: Base | Array | None = None) -> Outcome:
         """As `numpy.dot`. Collective."""
         return self._numpy(np.dot, b, out)
 
-    def trace(self, offset: int = 0, *, dtype: np.dtype[np.generic] | None = None) -> Array:
+    def trace(self, offset: int = 0, *, dtype: np.dtype[np.generic] | None = None) -> Outcome:
         """As `numpy.trace`, for a matrix. Collective."""
         return self._numpy(np.trace, offset, dtype=dtype)
 

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
+from typing import TypeVar
 
 import numpy as np
 
 from .. import _device
-from .._base.choices import Device
-from .._device import Array
+from .._base.choices import Casting, Device
 from .._geometry.boxes import Shape
-from .base import Base, check_fits
+from .base import Base, Outcome, check_fits
 from .layout import Layout
 from .links import after_write, before_write
 
-Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+Target = TypeVar("Target", bound=Base)
 
 
 def check_out(
-    out: Array,
+    out: object,
     place: Layout | Shape,
     dtype: np.dtype[np.generic],
     device: Device | None,
@@ -33,7 +32,7 @@ def check_out(
     if isinstance(out, Base):
         check_fits(out, "out", place if isinstance(place, Layout) else None, None, device)
         block, shape = out._local, out.shape
-    elif device is None and _device.of(out):
+    elif device is None and _device.is_array(out):
         block = _device.bare(out)
         shape = block.shape
     elif _device.of(out):
@@ -54,7 +53,9 @@ def check_out(
         before_write(out)
 
 
-def computed_into(out: Array, layout: Layout, compute: Callable[[Array], Array]) -> Array:
+def computed_into(
+    out: Target | None, layout: Layout, compute: Callable[[Target | None], Target]
+) -> Target:
     """Give ``compute(out)``, for a call that takes None or an `out` with the cuts of `layout`."""
     if out is None:
         return compute(None)
@@ -62,11 +63,11 @@ def computed_into(out: Array, layout: Layout, compute: Callable[[Array], Array])
         compute(out)
         after_write(out)
     else:
-        out[...] = compute(None)
+        out[...] = compute(None)  # type: ignore[index]
     return out
 
 
-def deliver(result: Array, out: Array | None, casting: Casting = "same_kind") -> Array:
+def deliver(result: Outcome, out: Outcome | None, casting: Casting = "same_kind") -> Outcome:
     """Write `result` into `out`, on any layout, and give that back. With no `out`, give `result`.
 
     The ranks must have agreed on `out`, so that they raise alike.

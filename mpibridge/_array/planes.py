@@ -10,7 +10,7 @@ import collections
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -58,7 +58,7 @@ for _name in {*_READING_METHODS, "__index__"}:
 class Plane:
     """The part of a plane's class that NumPy's and CuPy's share."""
 
-    _array_class: ClassVar[type[Array]]
+    _array_class: ClassVar[type[Any]]
     _link: Link | None = None
     """None for an instance that NumPy has made by itself, which is an ordinary array."""
     _values: Array
@@ -153,7 +153,7 @@ class Plane:
         return plain.flat
 
 
-def plane(values: Array, link: Link, whole: Array) -> Array:
+def plane(values: Any, link: Link, whole: Array) -> Any:
     """`values`, which are the `whole` copy or a view of it, as a plane."""
     linked = values.view(type=_class_for(_device.xp_of(values).ndarray))
     linked._link, linked._values, linked._whole = link, values, whole
@@ -161,7 +161,7 @@ def plane(values: Array, link: Link, whole: Array) -> Array:
     return linked
 
 
-def link_of_whole(value: object) -> Link | None:
+def link_of_whole(value: Any) -> Link | None:
     """The link of a plane that is no view of another."""
     if (
         isinstance(value, Plane)
@@ -191,7 +191,7 @@ def _passed_on(
                 return tuple(items) if isinstance(value, tuple) else items
         return value
 
-    def linked(result: Array) -> object:
+    def linked(result: Any) -> object:
         if type(result) in (list, tuple) and result and _device.of(result[0]):
             return type(result)(map(linked, result))
         for given, view in planes:
@@ -219,7 +219,7 @@ def _passed_on(
 
 
 @functools.cache
-def _class_for(array_class: type[Array]) -> type[Plane]:
+def _class_for(array_class: type[Any]) -> type[Plane]:
     def method(name: str, writes: bool) -> Callable[..., object]:
         function = getattr(array_class, name)
         return lambda *args, **options: _passed_on(function, args, options, writes)

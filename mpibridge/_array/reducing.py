@@ -17,7 +17,7 @@ from .._device import Array
 from .._geometry.boxes import Shape
 from . import combine
 from .aligning import Operands
-from .base import Base
+from .base import Base, Outcome
 from .dispatch import described
 from .exact import exact_sum
 from .product import running_product
@@ -130,7 +130,7 @@ class Reduction:
             )
         return kind, axes
 
-    def result(self) -> Array:
+    def result(self) -> Outcome:
         u, axes, name = self._u, self._axes, self._request.name
         if name.startswith("cum"):
             source = u if len(axes) == 1 else combine.flatten(u)
@@ -176,12 +176,12 @@ class Reduction:
         operands = [result, np.array(initial).astype(self._result_dtype)[()]]
         return _device.call(_UFUNCS[name], _device.of(result) or "cpu", operands, {})
 
-    def _count(self) -> Array:
+    def _count(self) -> Array | np.intp:
         if self._mask is None:
             return np.intp(self._length)
         return self._across(self._mask, "sum", np.intp)
 
-    def _mean(self, count: Array) -> Array:
+    def _mean(self, count: Array | np.intp) -> Array:
         dtype, given = self._dtype, self._u.dtype
         if dtype is None and given.kind in "biu":
             dtype = np.float64

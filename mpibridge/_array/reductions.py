@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Self
 
-from .base import Base
+from .base import Base, Outcome
 from .outputs import deliver
 from .reducing import Axis, Dtype, Mask, Out, Reduction, Request
 
@@ -22,7 +22,7 @@ class Reductions(Base):
         where: Mask = True,
         *,
         exact: bool = False,
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.sum`, over the whole array. Collective.
 
         With `exact`, nothing is rounded until the end, so every layout and rank count gives the
@@ -39,7 +39,7 @@ class Reductions(Base):
         keepdims: bool = False,
         initial: complex | None = None,
         where: Mask = True,
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.prod`, over the whole array. Collective."""
         return self._reduce(Request("prod", axis, dtype, out, keepdims, initial, where))
 
@@ -50,7 +50,7 @@ class Reductions(Base):
         keepdims: bool = False,
         initial: complex | None = None,
         where: Mask = True,
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.min`, over the whole array. Collective."""
         return self._reduce(Request("min", axis, None, out, keepdims, initial, where))
 
@@ -61,19 +61,19 @@ class Reductions(Base):
         keepdims: bool = False,
         initial: complex | None = None,
         where: Mask = True,
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.max`, over the whole array. Collective."""
         return self._reduce(Request("max", axis, None, out, keepdims, initial, where))
 
     def any(
         self, axis: Axis = None, out: Out = None, keepdims: bool = False, *, where: Mask = True
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.any`, over the whole array. Collective."""
         return self._reduce(Request("any", axis, None, out, keepdims, where=where))
 
     def all(
         self, axis: Axis = None, out: Out = None, keepdims: bool = False, *, where: Mask = True
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.all`, over the whole array. Collective."""
         return self._reduce(Request("all", axis, None, out, keepdims, where=where))
 
@@ -85,7 +85,7 @@ class Reductions(Base):
         keepdims: bool = False,
         *,
         where: Mask = True,
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.mean`, over the whole array. Collective."""
         return self._reduce(Request("mean", axis, dtype, out, keepdims, where=where))
 
@@ -98,7 +98,7 @@ class Reductions(Base):
         keepdims: bool = False,
         *,
         where: Mask = True,
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.var`, over the whole array, and accurate under a large mean. Collective."""
         return self._reduce(Request("var", axis, dtype, out, keepdims, where=where, ddof=ddof))
 
@@ -111,15 +111,19 @@ class Reductions(Base):
         keepdims: bool = False,
         *,
         where: Mask = True,
-    ) -> Any:
+    ) -> Outcome:
         """As `numpy.std`, over the whole array, and accurate under a large mean. Collective."""
         return self._reduce(Request("std", axis, dtype, out, keepdims, where=where, ddof=ddof))
 
-    def argmin(self, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Any:
+    def argmin(
+        self, axis: int | None = None, out: Out = None, *, keepdims: bool = False
+    ) -> Outcome:
         """As `numpy.argmin`: the global index of the first minimum. Collective."""
         return self._reduce(Request("argmin", axis, None, out, keepdims))
 
-    def argmax(self, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Any:
+    def argmax(
+        self, axis: int | None = None, out: Out = None, *, keepdims: bool = False
+    ) -> Outcome:
         """As `numpy.argmax`: the global index of the first maximum. Collective."""
         return self._reduce(Request("argmax", axis, None, out, keepdims))
 
@@ -131,7 +135,7 @@ class Reductions(Base):
         """As `numpy.cumprod`; with no `axis`, the result is a 1-D `DistArray`. Collective."""
         return self._reduce(Request("cumprod", axis, dtype, out))
 
-    def _reduce(self, request: Request) -> Any:
+    def _reduce(self, request: Request) -> Outcome:
         with self._collective(request.name) as call:
             reduction = Reduction(self, request)
             if call.compares:

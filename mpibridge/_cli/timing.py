@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from .. import _runtime
+from .. import _device, _runtime
 from .._array import DistArray
 
 if TYPE_CHECKING:
@@ -40,5 +40,5 @@ def medians(
 
 def finished(u: DistArray) -> None:
     """Wait until a GPU has done what is queued."""
-    if u.device == "gpu":
-        u.local.device.synchronize()
+    if _device.on_gpu(block := u.local):
+        block.device.synchronize()

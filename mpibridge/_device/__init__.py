@@ -1,7 +1,6 @@
 """All that differs between NumPy and CuPy."""
 
 from .blocks import (
-    Array,
     address,
     as_bytes,
     assign,
@@ -15,8 +14,10 @@ from .blocks import (
     gpu_at,
     gpu_of,
     here,
+    is_array,
     namespace,
     of,
+    on_gpu,
     opaque,
     owner,
     put,
@@ -30,6 +31,7 @@ from .copier import Copier, Copy, copying
 from .functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
 from .gate import admit, bare, check_raw_use, fetched, has_own_arithmetic, refuse_mask
 from .memory import aligned, clear, overlap, same_elements, spanned, view
+from .protocol import Array, GpuArray, Scalar
 from .streams import (
     Event,
     Stream,
@@ -51,6 +53,8 @@ __all__ = [
     "Copier",
     "Copy",
     "Event",
+    "GpuArray",
+    "Scalar",
     "Stream",
     "StreamOrder",
     "address",
@@ -86,10 +90,12 @@ __all__ = [
     "gpus",
     "has_own_arithmetic",
     "here",
+    "is_array",
     "mark",
     "mpi_can_share",
     "namespace",
     "of",
+    "on_gpu",
     "opaque",
     "overlap",
     "owner",

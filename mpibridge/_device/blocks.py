@@ -9,18 +9,19 @@ import sys
 import zlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal, TypeGuard, TypeVar, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from .. import _geometry
 from .._base import settings
 from .._base.choices import Device, DeviceChoice
 from . import choosing
 from .choosing import cupy, gpus
+from .protocol import Array, GpuArray
 
-Array = Any
-"""A NumPy or a CuPy array."""
+Same = TypeVar("Same", bound=Array)
 
 _ON_THE_HOST = contextlib.nullcontext()
 
@@ -50,6 +51,14 @@ def of(block: object) -> Device | None:
     return "gpu" if isinstance(block, getattr(sys.modules.get("cupy"), "ndarray", ())) else None
 
 
+def is_array(value: object) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) or on_gpu(value)
+
+
+def on_gpu(value: object) -> TypeGuard[GpuArray]:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def xp_of(block: object) -> ModuleType:
     """The array module of a block: NumPy for anything but a CuPy array."""
     return cupy() if of(block) == "gpu" else np
@@ -75,13 +84,13 @@ def gpu_at(address: int) -> int | None:
     """The GPU whose memory holds an address, or None for the host's."""
     runtime = cupy().cuda.runtime
     place = runtime.pointerGetAttributes(address)
-    on_gpu = place.type in (runtime.memoryTypeDevice, runtime.memoryTypeManaged)
-    return place.device if on_gpu else None
+    is_on_gpu = place.type in (runtime.memoryTypeDevice, runtime.memoryTypeManaged)
+    return place.device if is_on_gpu else None
 
 
-def current(block: Array) -> contextlib.AbstractContextManager[Any]:
+def current(block: Array | None) -> contextlib.AbstractContextManager[Any]:
     """A context in which CuPy works on the GPU of `block`."""
-    return block.device if of(block) == "gpu" else _ON_THE_HOST
+    return block.device if on_gpu(block) else _ON_THE_HOST
 
 
 def here(device: Device) -> Callable[[], contextlib.AbstractContextManager[object]]:
@@ -91,7 +100,13 @@ def here(device: Device) -> Callable[[], contextlib.AbstractContextManager[objec
     return functools.partial(cupy().cuda.Device, cupy().cuda.Device().id)
 
 
-def put(array: Array, device: Device) -> Array:
+@overload
+def put(array: ArrayLike, device: Literal["cpu"]) -> NDArray[Any]: ...
+@overload
+def put(array: ArrayLike, device: Literal["gpu"]) -> GpuArray: ...
+@overload
+def put(array: ArrayLike, device: Device) -> Array: ...
+def put(array: Any, device: Device) -> Array:
     """`array` on `device`: itself if it is there already, else a C-ordered copy."""
     if of(array) != "gpu":
         array = np.asarray(array)
@@ -102,7 +117,7 @@ def put(array: Array, device: Device) -> Array:
         return opaque(array).get().view(array.dtype)
 
 
-def opaque(block: Array) -> Array:
+def opaque(block: Same) -> Same:
     """On a GPU, a view of records as raw bytes, since CuPy's kernels refuse unaligned fields."""
     if block.dtype.names is None or isinstance(block, np.ndarray):
         return block
@@ -156,7 +171,7 @@ def _summed(block: Array, encode: Callable[[Array], bytes | memoryview]) -> int:
     for box in (
         _geometry.tiles(shape, _geometry.tile_shape(shape, _CHECKSUM_TILE)) if block.size else ()
     ):
-        total = zlib.crc32(encode(put(block[(*_geometry.slices(box), ...)], "cpu")), total)
+        total = zlib.crc32(encode(put(block[_geometry.view_index(box)], "cpu")), total)
     return total
 
 
@@ -166,7 +181,7 @@ def writeable(block: Array) -> bool:
 
 def owner(block: Array) -> Array:
     """The array that all views of this memory keep alive."""
-    while of(block.base):
+    while is_array(block.base):
         block = block.base
     return block
 

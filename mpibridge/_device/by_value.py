@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any, Literal
+
 import numpy as np
 
-from .blocks import Array, of, put
+from .blocks import of, put
 from .choosing import cupy
+from .protocol import Array
 from .ufuncs import call
 
 _ATOMIC_ADDS = (np.float32, np.float64, np.int32, np.int64, np.uint32, np.uint64)
@@ -24,7 +27,7 @@ def argsort(block: Array, axis: int = -1) -> Array:
     return block.argsort(axis) if block.size else cupy().empty(block.shape, np.intp)
 
 
-def searchsorted(table: Array, values: Array, side: str) -> Array:
+def searchsorted(table: Array, values: Array, side: Literal["left", "right"]) -> Array:
     """On the device of `table`. CuPy's reads before the start of an empty one."""
     if of(table) == "cpu":
         return table.searchsorted(values, side)
@@ -42,7 +45,7 @@ def write_at(
     a row for each entry. A GPU's threads would race where an entry repeats.
     """
     operands = () if values is None else (values,)
-    if of(block) == "cpu":
+    if isinstance(block, np.ndarray):
         if ufunc is None:
             block[index] = values
         else:
@@ -66,7 +69,9 @@ def _write_in_turns(
 ) -> None:
     """Each turn takes one of the entries for each place. Of assignments only the last counts."""
     xp = cupy()
-    places = sum(i * int(np.prod(block.shape[a + 1 : len(index)])) for a, i in enumerate(index))
+    places: Any = sum(
+        i * int(np.prod(block.shape[a + 1 : len(index)])) for a, i in enumerate(index)
+    )
     waiting = argsort(places)[:: -1 if ufunc is None else 1]
     while waiting.size:
         queued = xp.asarray(places)[waiting]

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._geometry.boxes import Shape
-from .blocks import Array, address
+from .blocks import address
 from .choosing import cupy
+from .protocol import Array
 
 _THREADS = 256
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .blocks import Array, of, xp_of
+from .blocks import of, xp_of
 from .choosing import cupy
+from .protocol import Array
 from .ufuncs import call
 
 _ENOUGH_RESULTS = 2**10
@@ -39,7 +40,9 @@ def clip(block: Any, low: Any, high: Any) -> Array:
     return result.copy() if result is block else result
 
 
-def clipping(dtype: np.dtype[np.generic], low: Array, high: Array) -> list[tuple[np.ufunc, Array]]:
+def clipping(
+    dtype: np.dtype[np.generic], low: object, high: object
+) -> list[tuple[np.ufunc, object]]:
     """The ufuncs that clip an array of `dtype`, each with its bound."""
     if dtype.kind in "iu":  # NumPy passes over a bound that no such integer can reach.
         limits = np.iinfo(dtype.name)

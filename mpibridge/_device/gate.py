@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from .blocks import Array, of
+from .blocks import of, on_gpu
+from .protocol import Array
 
 Value = TypeVar("Value")
 
@@ -30,7 +31,7 @@ def _is_plane(value: object) -> bool:
     return hasattr(type(value), "_mpibridge_plain")
 
 
-def check_raw_use(buffer: Array, is_written: bool) -> None:
+def check_raw_use(buffer: Any, is_written: bool) -> None:
     """Before MPI gets a buffer: a plane must be up to date, and cannot be received into."""
     if _is_plane(buffer):
         buffer._mpibridge_plain(is_written)
@@ -56,7 +57,7 @@ def bare(value: Value) -> Value:
             for item in value:
                 bare(item)
     elif _is_plane(value):
-        return cast(Value, cast(Array, value)._mpibridge_plain())
+        return cast(Value, cast(Any, value)._mpibridge_plain())
     elif isinstance(value, np.ma.MaskedArray):
         if _hides_values(value):
             refuse_mask(value)
@@ -83,7 +84,7 @@ def admit(value: object, dtype: np.dtype[np.generic] | None = None) -> Array:
     """
     if type(value) is np.ndarray:
         return value
-    if of(value) == "gpu":
+    if on_gpu(value):
         return bare(value)
     dtype = None if isinstance(value, np.ndarray) else dtype
     return np.asarray(bare(fetched(value)), dtype)

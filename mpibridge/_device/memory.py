@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import math
 import types
+from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._base.choices import Device
 from .._geometry.boxes import Shape
-from .blocks import Array, address, of
+from .blocks import address, of
 from .choosing import cupy
+from .protocol import Array, GpuArray
 
 _CACHE_LINE = 64
 
 
+@overload
+def aligned(shape: Shape, dtype: DTypeLike, device: Literal["gpu"]) -> GpuArray: ...
+@overload
+def aligned(shape: Shape, dtype: DTypeLike, device: Device = "cpu") -> Array: ...
 def aligned(shape: Shape, dtype: DTypeLike, device: Device = "cpu") -> Array:
     """An empty array that starts on a cache line, which `numpy.empty` does not promise."""
     if device == "gpu":

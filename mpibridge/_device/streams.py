@@ -10,8 +10,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import Array, of
+from .blocks import of
 from .choosing import cupy
+from .protocol import Array, GpuArray
 
 
 class Event(Protocol):
@@ -92,7 +93,7 @@ def settle(block: Array) -> None:
         stream().synchronize()
 
 
-def mpi_can_share(block: Array) -> bool:
+def mpi_can_share(block: GpuArray) -> bool:
     """False for memory from CUDA's stream-ordered pool, which MPI cannot share by CUDA IPC."""
     memory = block.data.mem
     return getattr(memory, "identity", type(memory).__name__) != "MemoryAsync"
@@ -104,14 +105,14 @@ def pinned_bytes(size: int) -> NDArray[np.uint8]:
     return cupy("cupyx").empty_pinned(size, np.uint8)
 
 
-def download(block: Array) -> NDArray[np.uint8]:
+def download(block: GpuArray) -> NDArray[np.uint8]:
     """A copy of some bytes in pinned memory. It waits for the current stream."""
     host = pinned_bytes(block.nbytes)
     block.get(out=host)
     return host
 
 
-def upload(host: NDArray[np.uint8], block: Array) -> Event:
+def upload(host: NDArray[np.uint8], block: GpuArray) -> Event:
     """Queue a copy from pinned memory into a contiguous block."""
     block.set(host)
     # CuPy would return the memory to its pool at once, and the next message would land in it.

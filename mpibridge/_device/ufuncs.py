@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from .._base.choices import Device
-from .blocks import Array, of
+from .blocks import of
 from .choosing import cupy
+from .protocol import Array
 
 Loop = tuple[np.dtype[np.generic], ...]
 
@@ -118,7 +119,7 @@ def scalar(ufunc: np.ufunc, value: Any, dtype: np.dtype[np.generic]) -> np.gener
         return np.float64(np.inf if value > 0 else -np.inf)  # It is beyond all of the array.
 
 
-def _check_exponents(exponents: Array, mask: Array) -> None:
+def _check_exponents(exponents: Array, mask: Array | bool) -> None:
     """For an array of signed exponents this waits for the GPU."""
     if exponents.dtype.kind == "i" and ((exponents < 0) & mask).any():
         raise ValueError("Integers to negative integer powers are not allowed.")
@@ -145,13 +146,13 @@ def _on_gpu(
     ufunc: np.ufunc,
     inputs: Sequence[Any],
     out: tuple[Array | None, ...] | None = None,
-    where: Array = True,
+    where: Array | bool = True,
     casting: Any = "same_kind",
     dtype: Any = None,
     signature: Any = None,
     order: str = "K",
     subok: bool = True,
-) -> Sequence[Array]:
+) -> Sequence[Array | None]:
     xp, outs = cupy(), out or (None,) * ufunc.nout
     if dtype is not None:
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
@@ -174,7 +175,7 @@ def _on_gpu(
     if where is True and all(out is not None and out.dtype == kind for out, kind in pairs):
         function(*operands, *outs)
         return outs
-    results = function(*operands)
+    results: Any = function(*operands)
     results = results if ufunc.nout > 1 else (results,)
     for target, result in zip(outs, results, strict=True):
         if target is not None:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _device, _geometry
 from .._device import Array
@@ -147,7 +148,7 @@ def _run_loop(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array]) 
 @functools.lru_cache(maxsize=256)
 def _nest(
     shape: Shape, arrays: tuple[tuple[Shape, Shape, int], ...]
-) -> tuple[Array, tuple[Row, ...]] | None:
+) -> tuple[NDArray[np.int64], tuple[Row, ...]] | None:
     """The loop's table, but for the addresses, from each array's shape, strides and item size."""
     table = np.zeros((1 + len(arrays), len(shape)), np.int64)
     table[0] = shape
@@ -157,7 +158,7 @@ def _nest(
             return None
         row[len(shape) - len(steps) :] = [step // itemsize for step in steps]
     # The axes go in the order in which they lie in memory, and join where all arrays allow it.
-    axes: list[Array] = []
+    axes: list[NDArray[np.int64]] = []
     for axis in sorted(table.T[table[0] > 1], key=lambda axis: -abs(axis[1:]).sum()):
         if axes and np.array_equal(axes[-1][1:], axis[0] * axis[1:]):
             axis[0] *= axes.pop()[0]

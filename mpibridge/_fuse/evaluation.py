@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .. import _device
-from .._array import DistArray, held
+from .._array import AnyArray, DistArray, held
 from .._array.aligning import common_layout, part_on
+from .._array.base import Outcome
 from .._array.elementwise import compare_operands
 from .._array.layout import Layout
 from .._array.links import after_write, before_write
@@ -21,12 +23,14 @@ from . import cpu, gpu, graph, promotion
 from .graph import Node
 from .symbols import node_of, operand_of
 
+_Input = AnyArray | np.generic
+
 
 class Result:
     """One array that a call gives. Without an `out`, evaluating it makes one."""
 
-    def __init__(self, value: object, out: Array | None) -> None:
-        self.array = out
+    def __init__(self, value: object, out: AnyArray | None) -> None:
+        self.array: Outcome = out
         if out is None:
             self.node = node_of(value)
             return
@@ -40,14 +44,14 @@ class Result:
         self.node = promotion.cast(operand, out.dtype)
 
 
-def _block(array: Array) -> Array:
+def _block(array: AnyArray) -> Array:
     return array._local if isinstance(array, DistArray) else _device.bare(array)
 
 
-class _Operands(dict[tuple[int, Shape], Array]):
+class _Operands(dict[tuple[int, Shape], _Input]):
     """The array or the scalar that each input stands for. A component is picked only once."""
 
-    def of(self, value: Array, component: Shape) -> Array:
+    def of(self, value: Any, component: Shape) -> _Input:
         key = id(value), component
         if key not in self:
             for index in component:
@@ -59,7 +63,7 @@ class _Operands(dict[tuple[int, Shape], Array]):
 class _Pass:
     """The results that have one shape and one layout, which are computed together."""
 
-    def __init__(self, shape: Shape, layout: Layout | None, first: Array | None) -> None:
+    def __init__(self, shape: Shape, layout: Layout | None, first: AnyArray | None) -> None:
         self.shape, self.layout = shape, layout
         self.device = "cpu" if first is None else _device.of(_block(first)) or "cpu"
         self.context = contextlib.nullcontext() if first is None else _device.current(_block(first))
@@ -74,12 +78,12 @@ class _Pass:
                 result.array = self._empty(result.node.dtype)
         self.outs = [_block(result.array) for result in self.results]
 
-    def _part(self, operand: Array) -> Array:
+    def _part(self, operand: _Input) -> Any:
         if self.layout is not None:
             return part_on(operand, self.layout, self.device)
         return operand if isinstance(operand, np.generic) else _device.put(operand, self.device)
 
-    def _empty(self, dtype: graph.DType) -> Array:
+    def _empty(self, dtype: graph.DType) -> AnyArray:
         empty = _device.namespace(self.device).empty
         if self.layout is None:
             return empty(self.shape, dtype)
@@ -109,9 +113,9 @@ def evaluate(results: Sequence[Result]) -> None:
     for one in passes:
         with one.context:
             one.run()
-    for out, temporary in write_backs:
-        with _device.current(out):
-            out[...] = temporary
+    for block, temporary in write_backs:
+        with _device.current(block):
+            block[...] = temporary
     for out in given:
         if isinstance(out, DistArray):
             after_write(out)
@@ -138,7 +142,9 @@ def _passes(results: Sequence[Result], operands: _Operands) -> list[_Pass]:
     return list(passes.values())
 
 
-def _whereabouts(arrays: list[Array], out: Array | None) -> tuple[Shape, Layout | None, Array]:
+def _whereabouts(
+    arrays: list[_Input], out: AnyArray | None
+) -> tuple[Shape, Layout | None, AnyArray | None]:
     """The shape and the layout of a result of `arrays`, and one of them that is on its device."""
     if dist_arrays := [x for x in arrays if isinstance(x, DistArray)]:
         shapes = tuple(x.shape for x in arrays if not isinstance(x, DistArray))
@@ -152,13 +158,13 @@ def _whereabouts(arrays: list[Array], out: Array | None) -> tuple[Shape, Layout 
     shape = graph.broadcast(*(x.shape for x in arrays))
     if out is not None and out.shape != shape:
         raise ValueError(f"a result of shape {shape} does not fit into out, of shape {out.shape}.")
-    on_gpu = next((x for x in arrays if _device.of(x) == "gpu"), None)
+    on_gpu = next((x for x in arrays if _device.on_gpu(x)), None)
     if on_gpu is not None and isinstance(out, np.ndarray):
         raise ValueError("the operands lie on 'gpu', but out lies on 'cpu'.")
     return shape, None, on_gpu
 
 
-def _note_use(operands: list[Array], outs: list[Array]) -> None:
+def _note_use(operands: list[_Input], outs: list[AnyArray]) -> None:
     dist_arrays = [x for x in (*operands, *outs) if isinstance(x, DistArray)]
     if dist_arrays and dist_arrays[0].layout._group.checks:
         compare_operands(dist_arrays[0], "a fused function", [*operands, *outs])

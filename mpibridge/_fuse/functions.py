@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array.dispatch import Function
-from .._device import Array
 from . import promotion
 from .symbols import FUNCTIONS, Symbol, cannot, node_of, operand_of
+
+Term = Any
+"""A `Symbol`, or a plain array or a number beside one. NumPy's stubs know nothing of symbols."""
 
 
 def _fuses(original: Callable[..., object]) -> Callable[[Function], Function]:
@@ -39,7 +42,7 @@ FUNCTIONS[np.fix] = lambda x: np.trunc(x)
 
 
 @_fuses(np.result_type)
-def result_type(*operands: Array) -> np.dtype[np.generic]:
+def result_type(*operands: Term) -> np.dtype[np.generic]:
     return np.result_type(*(x.dtype if isinstance(x, Symbol) else x for x in operands))
 
 
@@ -59,7 +62,7 @@ def where(condition: object, x: object, y: object) -> Symbol:
 
 
 @_fuses(np.select)
-def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
+def select(condlist: Sequence[Term], choicelist: Sequence[Term], default: Term = 0) -> Term:
     dtype = np.result_type(*choicelist, default)
     result = Symbol(promotion.cast(operand_of(default), dtype))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
@@ -69,8 +72,8 @@ def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Arra
 
 @_fuses(np.clip)
 def clip(
-    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
-) -> Array:
+    a: Term, a_min: Term = None, a_max: Term = None, *, min: Term = None, max: Term = None
+) -> Term:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     result = Symbol(node_of(a))
     for ufunc, bound in _device.clipping(result.dtype, low, high):
@@ -79,20 +82,20 @@ def clip(
 
 
 @_fuses(np.angle)
-def angle(z: Array, deg: bool = False) -> Array:
+def angle(z: Term, deg: bool = False) -> Term:
     radians = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return radians * (180 / math.pi) if deg else radians
 
 
 @_fuses(np.sinc)
-def sinc(x: Array) -> Array:
+def sinc(x: Term) -> Term:
     x = math.pi * x
     x = np.where(x, x, np.finfo(x.dtype).eps)
     return np.sin(x) / x
 
 
 @_fuses(np.polyval)
-def polyval(p: Array, x: Array) -> Array:
+def polyval(p: Term, x: Term) -> Term:
     if isinstance(p, Symbol):
         raise cannot("numpy.polyval with coefficients in an array argument", "Pass a tuple.")
     total = np.zeros_like(x)
@@ -103,14 +106,14 @@ def polyval(p: Array, x: Array) -> Array:
 
 @_fuses(np.isclose)
 def isclose(
-    a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
-) -> Array:
+    a: Term, b: Term, rtol: Term = 1e-5, atol: Term = 1e-8, equal_nan: bool = False
+) -> Term:
     b = (np.asarray(b) if isinstance(b, list | tuple) else b) * 1.0
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 
 
-def _on_both_parts(function: Callable[[Array], Array], z: Array) -> Array:
+def _on_both_parts(function: Callable[[Term], Term], z: Term) -> Term:
     if z.dtype.kind != "c":
         return function(z)
     return Symbol(promotion.from_parts(function(z.real).node, function(z.imag).node))
@@ -118,7 +121,7 @@ def _on_both_parts(function: Callable[[Array], Array], z: Array) -> Array:
 
 @_fuses(np.round)
 @_fuses(np.around)
-def round_(a: Array, decimals: int = 0) -> Array:
+def round_(a: Term, decimals: int = 0) -> Term:
     if a.dtype.kind in "iu":
         return a.copy() if decimals >= 0 else round_(a.astype(float), decimals).astype(a.dtype)
     scale = 10.0 ** abs(decimals)
@@ -129,12 +132,12 @@ def round_(a: Array, decimals: int = 0) -> Array:
 
 @_fuses(np.nan_to_num)
 def nan_to_num(
-    x: Array,
+    x: Term,
     copy: bool = True,
     nan: float = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
-) -> Array:
+) -> Term:
     if not copy:
         raise cannot("numpy.nan_to_num with copy=False", "Use its result.")
     if x.dtype.kind not in "fc":
@@ -142,7 +145,7 @@ def nan_to_num(
     limits = np.finfo(x.dtype)
     values = nan, limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
 
-    def finite(part: Array) -> Array:
+    def finite(part: Term) -> Term:
         conditions = np.isnan(part), np.isposinf(part), np.isneginf(part)
         return select(conditions, [limits.dtype.type(value) for value in values], part)
 

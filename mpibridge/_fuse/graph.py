@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._device import Array
+from .._array import AnyArray
 from .._geometry.boxes import Shape
 from . import trace
 
@@ -54,7 +54,7 @@ class Input:
 
     __slots__ = ("component", "dtype", "serial", "shape", "value")
 
-    def __init__(self, value: Array, component: Shape = ()) -> None:
+    def __init__(self, value: AnyArray | np.generic, component: Shape = ()) -> None:
         self.value, self.component, self.serial = value, component, next(_serials)
         self.dtype: DType = value.dtype
         self.shape: Shape = value.shape[len(component) :]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,8 @@ def _last_uses(formula: Formula) -> dict[int, int]:
 @np.errstate(all="ignore")  # Compiled code does not warn either.
 def run(formula: Formula, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
     """Compute into `outs`, each of which may be one of the `inputs`."""
-    values, last_uses = list(inputs), _last_uses(formula)
+    values: list[Any] = list(inputs)
+    last_uses = _last_uses(formula)
     for number, (operation, operands) in formula.numbered_steps():
         values.append(apply(operation, [values[operand] for operand in operands]))
         for operand in operands:

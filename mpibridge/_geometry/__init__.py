@@ -11,6 +11,7 @@ from .boxes import (
     slices,
     tile_shape,
     tiles,
+    view_index,
     volume,
     whole,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "slices",
     "tile_shape",
     "tiles",
+    "view_index",
     "volume",
     "whole",
 ]

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 
 Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]
@@ -47,6 +48,11 @@ def volume(box: Box) -> int:
 @functools.lru_cache(maxsize=4096)
 def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(start, stop) for start, stop in box)
+
+
+def view_index(box: Box) -> tuple[slice | EllipsisType, ...]:
+    """As `slices`, but it gives a view even of an array with no axes."""
+    return *slices(box), ...
 
 
 def intersect(a: Box, b: Box) -> Box | None:

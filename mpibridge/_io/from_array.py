@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from .. import _device, _geometry, _runtime
 from .._array import DistArray
-from .._array.base import check_dtype
+from .._array.base import Outcome, check_dtype
 from .._array.layout import Layout
 from .._base.choices import Device, DeviceChoice
 from .._device import Array
@@ -87,7 +87,7 @@ class _Reader:
 
     def _fetch(self, index: tuple[slice, ...]) -> Array:
         own, inner = index[: self._own_ndim], index[self._own_ndim :]
-        values: Array = _device.fetched(self._source[own])
+        values: Any = _device.fetched(self._source[own])
         return values[(..., *inner)] if inner else values
 
     def _plain(self, fetched: Array, sizes: Shape) -> Values:
@@ -149,7 +149,7 @@ def from_array(
     region: Index | None = None,
     device: DeviceChoice | None = None,
     comm: Intracomm | None = None,
-) -> DistArray | np.generic:
+) -> Outcome:
     """Let each rank slice its own part from an array that all can read. Collective.
 
     Parameters

@@ -91,7 +91,7 @@ def open_together(
 
 def read_onto_device(read: Callable[[Box, Values], None], box: Box, block: Array) -> None:
     """Fill `block`, on any device, by a function that reads into the host's memory."""
-    if _device.of(block) == "cpu":
+    if isinstance(block, np.ndarray):
         read(box, block)
     else:
         for part, place in raw.tiles(block, box):

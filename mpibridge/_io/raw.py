@@ -11,7 +11,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from io import BufferedReader
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ def tiles(block: Array, box: Box) -> Iterator[tuple[Array, Box]]:
         tile = _geometry.tile_shape(block.shape, tile_elements(block.size, block.dtype.itemsize))
         for part in _geometry.tiles(block.shape, tile):
             place = _geometry.carried(part, _geometry.whole(block.shape), box)
-            yield block[(*_geometry.slices(part), ...)], place
+            yield block[_geometry.view_index(part)], place
 
 
 @contextlib.contextmanager
@@ -131,7 +131,7 @@ def _read_runs(
     strides = [data.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     outer = next(a for a in range(len(shape) + 1) if _geometry.is_contiguous(box[a:], shape[a:]))
     first = offset + sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
-    runs = _device.as_bytes(data).reshape(math.prod(data.shape[:outer]), -1)
+    runs: Any = _device.as_bytes(data).reshape(math.prod(data.shape[:outer]), -1)
     for index, run in zip(itertools.product(*map(range, data.shape[:outer])), runs, strict=True):
         file.seek(first + sum(map(operator.mul, index, strides)))
         if file.readinto(run) != run.size:

@@ -79,7 +79,7 @@ class Region:
                 ranges[axis] = ranges[axis][corner + start : corner + stop]
             flips = tuple(slice(None, None, 1 if r.step > 0 else -1) for r in ranges)
             values = take([r[flip] for r, flip in zip(ranges, flips, strict=True)])
-            yield (*_geometry.slices(part), ...), values[flips].reshape(_geometry.extent(part))
+            yield _geometry.view_index(part), values[flips].reshape(_geometry.extent(part))
 
     def _tile(self, sizes: Shape, itemsize: int, chunks: Shape | None) -> Shape:
         grain = [

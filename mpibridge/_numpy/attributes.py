@@ -12,18 +12,17 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from .._array import DistArray, check_array
-from .._array.base import check_dtype
+from .._array.base import Outcome, check_dtype
 from .._array.creation import filled
 from .._array.dispatch import unsupported
-from .._device import Array
 from .placing import Operand
 from .topics import ATTRIBUTES
 
 
-def as_function(method: str) -> Callable[..., Array]:
+def as_function(method: str) -> Callable[..., Outcome]:
     """A method as a function, with the method's own signature."""
 
-    def function(a: DistArray, *args: object, **options: object) -> Array:
+    def function(a: DistArray, *args: object, **options: object) -> Outcome:
         return getattr(check_array(a, "a"), method)(*args, **options)
 
     first, *rest = inspect.signature(getattr(DistArray, method)).parameters.values()

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
 
 from .. import _device
 from .._array import DistArray
 from .._array.aligning import Operands, is_shifted
+from .._array.base import Outcome
 from .._array.layout import Layout
 from .._device import Array
 from .._geometry import places
@@ -30,7 +33,7 @@ from .reshaping import reshape, stand_in_for_view
 from .topics import AXES
 
 
-def _numbered(u: DistArray) -> Array:
+def _numbered(u: DistArray) -> NDArray[np.float64]:
     """An empty array whose axis ``i`` has length ``i``, so its shape shows a permutation."""
     return np.empty(range(u.ndim))
 
@@ -74,7 +77,7 @@ _ADDED_AXES = {
 """The axes that ``np.atleast_*d`` adds, by the ndim that is wanted and the array's own."""
 
 
-def at_least(ndim: int, *arys: Operand) -> Array:
+def at_least(ndim: int, *arys: Operand) -> Outcome:
     arrays = [as_array(x) for x in arys]
     arrays = [np.expand_dims(x, _ADDED_AXES[ndim, x.ndim]) if x.ndim < ndim else x for x in arrays]
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
@@ -85,7 +88,7 @@ for _ndim, _original in enumerate([np.atleast_1d, np.atleast_2d, np.atleast_3d],
 
 
 @AXES.collective(np.squeeze)
-def squeeze(a: DistArray, axis: int | tuple[int, ...] | None = None) -> Array:
+def squeeze(a: DistArray, axis: int | tuple[int, ...] | None = None) -> Outcome:
     return reshape(a, np.squeeze(shape_only(a), axis).shape)
 
 
@@ -123,7 +126,7 @@ def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[DistArray, ..
     operands = Operands([as_array(x) for x in args])
     layout = operands.layout
 
-    def broadcast(x: Array) -> DistArray:
+    def broadcast(x: Any) -> DistArray:
         if not isinstance(x, DistArray):
             return DistArray._wrap(block_on(x, layout, operands.device), layout)
         if not is_shifted(x, layout):
@@ -133,7 +136,7 @@ def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[DistArray, ..
     return tuple(map(broadcast, operands.values))
 
 
-def unstack(x: DistArray, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: DistArray, *, axis: int = 0) -> tuple[Outcome, ...]:
     axis = normalize_axis_index(axis, x.ndim)
     if axis in partition_of(x).split:
         with x._collective("numpy.unstack along a split axis") as call:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from .. import _device
-from .._array import DistArray
+from .._array import AnyArray, DistArray
 from .._array.aligning import Operands
+from .._array.base import Outcome
 from .._array.dispatch import dispatch, unsupported
 from .._array.elementwise import apply, compare_operands
 from .._array.links import after_write, before_write
-from .._array.outputs import Casting, deliver
+from .._array.outputs import deliver
+from .._base.choices import Casting
 from .._device import Array
 from .axes import broadcast_to, moveaxis
 from .placing import (
@@ -32,7 +34,7 @@ from .placing import (
 from .topics import BLOCKWISE
 
 
-def _on_blocks(original: Callable[..., Array], *args: Array, position: int = 0) -> Array:
+def _on_blocks(original: Callable[..., Any], *args: Any, position: int = 0) -> DistArray:
     """Call `original` on each block of the argument at `position`. No other is distributed."""
     others = [*args[:position], *args[position + 1 :]]
     on_host = [_device.put(x, "cpu") if _device.of(x) else x for x in others]
@@ -40,7 +42,7 @@ def _on_blocks(original: Callable[..., Array], *args: Array, position: int = 0) 
     return apply(on_block, args[position])
 
 
-def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0) -> Array:
+def _with_tables(original: Callable[..., Any], *args: Any, position: int = 0) -> DistArray:
     """`_on_blocks`, for a function whose other arrays are tables that every rank needs whole."""
     others = [*args[:position], *args[position + 1 :]]
     if any(isinstance(x, DistArray) for x in others):
@@ -55,7 +57,7 @@ def _with_tables(original: Callable[..., Array], *args: Array, position: int = 0
 
 
 @BLOCKWISE.local(np.sinc)
-def sinc(x: DistArray) -> Array:
+def sinc(x: DistArray) -> Outcome:
     result = _on_blocks(np.sinc, x)
     if x.device == "gpu":  # CuPy's gives 1 for a NaN.
         return np.where(np.isnan(x), np.nan, result)
@@ -70,12 +72,12 @@ def interp(
     left: complex | None = None,
     right: complex | None = None,
     period: float | None = None,
-) -> Array:
+) -> DistArray:
     return _with_tables(np.interp, x, xp, fp, left, right, period)
 
 
 @BLOCKWISE.local(np.digitize)
-def digitize(x: DistArray, bins: ArrayLike, right: bool = False) -> Array:
+def digitize(x: DistArray, bins: ArrayLike, right: bool = False) -> DistArray:
     return _with_tables(np.digitize, x, bins, right)
 
 
@@ -85,7 +87,7 @@ def searchsorted(
     v: DistArray,
     side: Literal["left", "right"] = "left",
     sorter: ArrayLike | None = None,
-) -> Array:
+) -> DistArray:
     return _with_tables(np.searchsorted, a, v, side, sorter, position=1)
 
 
@@ -97,12 +99,12 @@ def isin(
     invert: bool = False,
     *,
     kind: str | None = None,
-) -> Array:
+) -> DistArray:
     return _with_tables(np.isin, element, np.atleast_1d(test_elements), False, invert)
 
 
 @BLOCKWISE.local(np.polyval)
-def polyval(p: ArrayLike, x: DistArray) -> Array:
+def polyval(p: ArrayLike, x: DistArray) -> DistArray:
     return _with_tables(np.polyval, p, x, position=1)
 
 
@@ -113,7 +115,7 @@ def nan_to_num(
     nan: float = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
-) -> Array:
+) -> DistArray:
     if any(isinstance(value, DistArray) or np.iterable(value) for value in (nan, posinf, neginf)):
         raise unsupported("numpy.nan_to_num with an array to fill in", "Use numpy.where.")
     result = _on_blocks(np.nan_to_num, x, True, nan, posinf, neginf)
@@ -121,7 +123,7 @@ def nan_to_num(
 
 
 @BLOCKWISE.local(np.where)
-def where(condition: Operand, *choices: Operand) -> Array:
+def where(condition: Operand, *choices: Operand) -> DistArray | tuple[DistArray, ...]:
     if not choices:
         return dispatch("numpy.where", np.nonzero, [condition], {})
     if len(choices) == 1:
@@ -132,8 +134,8 @@ def where(condition: Operand, *choices: Operand) -> Array:
 @BLOCKWISE.local(np.select)
 def select(
     condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0
-) -> Array:
-    def tiny(x: Operand) -> Array:
+) -> DistArray:
+    def tiny(x: Operand) -> Any:
         return x if np.isscalar(x) else np.zeros(1, as_array(x).dtype)
 
     dtype = np.select([*map(tiny, condlist)], [*map(tiny, choicelist)], tiny(default)).dtype
@@ -151,11 +153,11 @@ def select(
 
 
 @BLOCKWISE.local(np.angle)
-def angle(z: DistArray, deg: bool = False) -> Array:
+def angle(z: DistArray, deg: bool = False) -> DistArray:
     return apply(lambda block: _device.angle(block, deg), z)
 
 
-def _into(result: DistArray, out: DistArray | None) -> Array:
+def _into(result: DistArray, out: DistArray | None) -> DistArray:
     """As `deliver`, but as with a ufunc `out` must be split along the same axes."""
     if isinstance(out, DistArray):
         Operands([result], out)
@@ -163,7 +165,7 @@ def _into(result: DistArray, out: DistArray | None) -> Array:
 
 
 @BLOCKWISE.local(np.round, np.around)
-def round_(a: DistArray, decimals: int = 0, out: DistArray | None = None) -> Array:
+def round_(a: DistArray, decimals: int = 0, out: DistArray | None = None) -> DistArray:
     rounded = apply(lambda block: a.xp.round(block, decimals), a)
     return _into(rounded.copy() if rounded._local is a._local else rounded, out)
 
@@ -177,7 +179,7 @@ def clip(
     *,
     min: Operand | None = None,
     max: Operand | None = None,
-) -> Array:
+) -> DistArray:
     bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
     return _into(apply(_device.clip, a, *bounds), out)
 
@@ -185,7 +187,7 @@ def clip(
 @BLOCKWISE.local(np.isclose)
 def isclose(
     a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
-) -> Array:
+) -> DistArray:
     xp = first_distributed(a, b, rtol, atol).xp
     return apply(lambda *parts: xp.isclose(*parts, equal_nan), a, b, rtol, atol)
 
@@ -196,7 +198,7 @@ def copyto(
 ) -> None:
     if not isinstance(dst, DistArray):
         raise unsupported("numpy.copyto into a plain array")
-    value: Array = src if np.isscalar(src) else as_array(src)
+    value: Any = src if np.isscalar(src) else as_array(src)
     mask = as_array(where)
     while np.ndim(value) > dst.ndim and len(value) == 1:
         value = np.squeeze(value, 0)
@@ -224,7 +226,7 @@ def putmask(a: DistArray, mask: Operand, values: Operand) -> None:
     if not isinstance(a, DistArray):
         raise unsupported("numpy.putmask into a plain array")
     chosen = as_array(mask)
-    source: Array = values if isinstance(values, DistArray) else _device.admit(values, a.dtype)
+    source: AnyArray = values if isinstance(values, DistArray) else _device.admit(values, a.dtype)
     np.putmask(np.zeros(1, a.dtype), [True], np.zeros(1, source.dtype))
     if chosen.size != a.size:
         raise ValueError(f"the mask has {chosen.size} elements, but the array has {a.size}.")
@@ -240,7 +242,7 @@ def putmask(a: DistArray, mask: Operand, values: Operand) -> None:
     copyto(a, source, "unsafe", chosen != 0)
 
 
-def _repeated_over(values: Array, u: DistArray) -> Array:
+def _repeated_over(values: Array, u: DistArray) -> AnyArray:
     """A line of values, laid over `u` in C order as often as it takes."""
     if len(values) == 1:
         return values
@@ -248,7 +250,7 @@ def _repeated_over(values: Array, u: DistArray) -> Array:
     return DistArray._wrap(_device.put(values[places % len(values)], u.device), u.layout)
 
 
-def _triangle(is_upper: bool, m: DistArray, k: int = 0) -> Array:
+def _triangle(is_upper: bool, m: DistArray, k: int = 0) -> DistArray:
     matrix = m if m.ndim > 1 else broadcast_to(m, m.shape * 2)
     rows, columns = (m.xp.arange(*ends) for ends in matrix._layout._box[-2:])
     diagonals = columns - rows[:, None]
@@ -268,10 +270,10 @@ def cross(
     axisb: int = -1,
     axisc: int = -1,
     axis: int | None = None,
-) -> Array:
+) -> Outcome:
     if axis is not None:
         axisa = axisb = axisc = axis
-    fields = [np.moveaxis(as_array(x), along, -1) for x, along in ((a, axisa), (b, axisb))]
+    fields = [np.moveaxis(as_array(x), along, -1) for x, along in ((a, axisa), (b, axisb))]  # type: ignore[type-var]
     if (lengths := {field.shape[-1] for field in fields}) != {3}:
         if lengths <= {2, 3}:
             raise unsupported("numpy.cross of vectors with 2 components", "Add a third of zeros.")
@@ -294,7 +296,7 @@ def cross(
     return result._result(result._local, partition_of(result))
 
 
-def _with_whole_vectors(fields: list[Array]) -> list[Array]:
+def _with_whole_vectors(fields: list[AnyArray]) -> list[AnyArray]:
     """Both fields on one layout that does not split the last axis. Collective."""
     first = first_distributed(*fields)
     with first._collective("numpy.cross along a split axis") as call:

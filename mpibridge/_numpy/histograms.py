@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .. import _device, _geometry
-from .._array import DistArray
+from .._array import AnyArray, DistArray
 from .._array.dispatch import distributed, unsupported
 from .._device import Array
 from .order_statistics import sum_over_ranks
@@ -39,7 +40,7 @@ def _blocks(*operands: Operand) -> tuple[DistArray, list[Array]]:
     return u, [block_on(x, u.layout, u.device) for x in arrays]
 
 
-def _on_host(bins: Array) -> Array:
+def _on_host(bins: Any) -> Any:
     if any(True for _ in distributed([bins])):
         raise unsupported("a histogram with distributed bins", "Gather the bins.")
     if isinstance(bins, list | tuple):
@@ -47,7 +48,7 @@ def _on_host(bins: Array) -> Array:
     return _device.put(bins, "cpu") if _device.of(bins) else bins
 
 
-def _extremes(x: Array) -> Array:
+def _extremes(x: DistArray) -> NDArray[Any]:
     """The minimum and the maximum, from which NumPy makes the same edges as from all values."""
     if not x.size:
         return tiny_like(x).ravel()
@@ -75,8 +76,8 @@ class _Axis:
                 self._origin, self._scale = float(edges[0]) - width, 1 / width
                 self._margin = abs(self._places(edges) - np.arange(1, self.bins)).max()
 
-    def _places(self, values: Array) -> Array:
-        """Their whole parts are the bins. Rounding cannot put a value past an edge's place."""
+    def _places(self, values: Array) -> NDArray[np.float64]:
+        """Each value's place, whose whole part is its bin. Rounding cannot pass an edge's place."""
         places = np.subtract(values, self._origin, dtype=float)
         places *= self._scale
         return places
@@ -153,7 +154,7 @@ def histogram(
     return _density(totals, [edges]) if density else totals, _device.put(edges, u.device)
 
 
-def _columns(sample: Operand | Sequence[Operand]) -> list[Array]:
+def _columns(sample: Operand | Sequence[Operand]) -> list[AnyArray]:
     if not hasattr(sample, "ndim"):
         return list(sample)  # type: ignore[arg-type]
     points = as_array(sample)  # type: ignore[arg-type]

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _device
-from .._array import DistArray
+from .._array import AnyArray, DistArray
 from .._array.layout import Layout, check_same_particles
 from .._array.selection import expand, has_arrays
-from .._device import Array
 from .._geometry.boxes import Shape
 from .placing import as_array
 
 _WHOLE = slice(None)
+
+_Entry = Any
+"""One entry of an index: an integer, a slice, None, an ellipsis, or an array of either kind."""
 
 
 class Picking(NamedTuple):
@@ -24,7 +26,7 @@ class Picking(NamedTuple):
     slices: tuple[slice | None, ...]
     """The first step, which keeps the axes of the second whole."""
     axes: Shape
-    arrays: list[Array]
+    arrays: list[AnyArray]
     """The axes of the first step's result that the second picks from, and an array for each."""
     shape: Shape
     """What the arrays broadcast to."""
@@ -51,7 +53,7 @@ def read_index(key: object, layout: Layout) -> Picking:
         if not isinstance(e, slice)
     ]
 
-    arrays: list[Array] = []
+    arrays: list[AnyArray] = []
     for entry in filter(_picks, given):
         if not _is_mask(entry):
             arrays.append(entry if _is_array(entry) else np.array(operator.index(entry)))
@@ -76,7 +78,7 @@ def read_index(key: object, layout: Layout) -> Picking:
     return Picking(slices, axes, arrays, common, axes[0] if are_neighbours else 0)
 
 
-def _entry(entry: object) -> Array:
+def _entry(entry: object) -> _Entry:
     if not has_arrays((entry,)):
         return entry
     array = as_array(entry)  # type: ignore[arg-type]
@@ -87,19 +89,19 @@ def _entry(entry: object) -> Array:
     return array
 
 
-def _is_array(entry: Array) -> bool:
+def _is_array(entry: _Entry) -> bool:
     return isinstance(entry, DistArray) or bool(_device.of(entry) and entry.ndim)
 
 
-def _is_mask(entry: Array) -> bool:
+def _is_mask(entry: _Entry) -> bool:
     return _is_array(entry) and entry.dtype == bool
 
 
-def _picks(entry: Array) -> bool:
+def _picks(entry: _Entry) -> bool:
     return not (entry is ... or isinstance(entry, slice | None))
 
 
-def in_range(index: Array, length: int) -> Array:
+def in_range(index: AnyArray, length: int) -> AnyArray:
     """A block of an index array, with negative entries counted from the end."""
     low, high = (int(index.min()), int(index.max())) if index.size else (0, -1)
     if low < -length or high >= length:

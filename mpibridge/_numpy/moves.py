@@ -12,10 +12,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _device, _geometry, _transport
-from .._array import DistArray
+from .._array import AnyArray, DistArray
 from .._array.aligning import Operands
-from .._array.outputs import Casting, deliver
-from .._device import Array
+from .._array.base import Outcome
+from .._array.outputs import deliver
+from .._base.choices import Casting
 from .._geometry import moves
 from .._geometry.boxes import Partition, Shape
 from .axes import at_least, expand_dims
@@ -79,7 +80,7 @@ def _plan_of_roll(partition: Partition, shifts: Shape, rank: int) -> moves.Move:
 
 
 @MOVES.like_indexing(np.flip)
-def flip(m: DistArray, axis: Axes | None = None) -> Array:
+def flip(m: DistArray, axis: Axes | None = None) -> Outcome:
     axes = normalize_axis_tuple(range(m.ndim) if axis is None else axis, m.ndim)
     return m[tuple(slice(None, None, -1 if a in axes else 1) for a in range(m.ndim))]
 
@@ -96,7 +97,7 @@ def concatenate(
     *,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> Outcome:
     parts = [as_array(x) for x in arrays]
     if axis is None:
         parts, axis = [flat(x) if isinstance(x, DistArray) else x.ravel() for x in parts], 0
@@ -118,23 +119,23 @@ def concatenate(
     return deliver(result, out)
 
 
-def _as_column(x: Operand) -> Array:
+def _as_column(x: Operand) -> Outcome:
     return at_least(2, x).T if np.ndim(x) < 2 else x
 
 
 def _joined(
-    prepare: Callable[[Operand], Array],
+    prepare: Callable[[Operand], Outcome],
     axis: int,
     tup: Sequence[Operand],
     *,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> Outcome:
     parts = [prepare(x) for x in tup]
     return np.concatenate(parts, min(axis, np.ndim(parts[0]) - 1), dtype=dtype, casting=casting)
 
 
-_STACKS: dict[Callable[..., object], tuple[Callable[[Operand], Array], int]] = {
+_STACKS: dict[Callable[..., object], tuple[Callable[[Operand], Outcome], int]] = {
     np.vstack: (functools.partial(at_least, 2), 0),
     np.hstack: (functools.partial(at_least, 1), 1),
     np.dstack: (functools.partial(at_least, 3), 2),
@@ -147,7 +148,7 @@ for _original, _recipe in _STACKS.items():
 
 
 @MOVES.local(np.stack)
-def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Array:
+def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Outcome:
     arrays = list(arrays)
     shapes = [np.shape(array) for array in arrays]
     if len(set(shapes)) != 1:
@@ -164,7 +165,7 @@ def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None =
 
 
 @MOVES.collective(np.append)
-def append(arr: Operand, values: Operand, axis: int | None = None) -> Array:
+def append(arr: Operand, values: Operand, axis: int | None = None) -> Outcome:
     return concatenate([arr, values], axis)
 
 
@@ -218,7 +219,7 @@ def repeat(a: DistArray, repeats: Operand, axis: int | None = None) -> DistArray
     return wrapped(u, u.xp.repeat(block, copies, axis), new)
 
 
-def _runs(u: DistArray, counts: Array, axis: int) -> tuple[DistArray, DistArray, int]:
+def _runs(u: DistArray, counts: AnyArray, axis: int) -> tuple[DistArray, DistArray, int]:
     """The elements whose count is not 0, where their copies end in the result, and its length."""
     old, group = partition_of(u), u._layout._group
     others = [other for other in range(u.ndim) if other != axis]

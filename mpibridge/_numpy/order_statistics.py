@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +16,9 @@ Positions = NDArray[np.int64]
 
 def sum_over_ranks(u: DistArray, partial: Array) -> Array:
     """The sum of an array from each block of `u`, on every rank. Copies count once."""
-    return combine.across(u, tuple(range(u.ndim)), partial, lambda s: s.sum(0, s.dtype, None, True))
+    return combine.across(
+        u, tuple(range(u.ndim)), partial, lambda s: s.sum(0, s.dtype, keepdims=True)
+    )
 
 
 def values_at(u: DistArray, ordered: Array, positions: Positions) -> Array:
@@ -63,7 +67,7 @@ def _equal_range(ordered: Array, values: Array) -> Positions:
     return np.array([_device.put(end, "cpu") for end in ends], np.int64)
 
 
-def _weighted_median(offers: Array) -> Array:
+def _weighted_median(offers: Any) -> Array:
     """Of each column. There is a row for each rank."""
     offers = np.take_along_axis(offers, offers["value"].argsort(axis=0), axis=0)
     weights = offers["weight"].cumsum(axis=0)

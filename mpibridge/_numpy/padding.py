@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .. import _geometry
 from .._array import DistArray
@@ -112,7 +112,7 @@ _MODES: dict[str, Callable[..., None]] = {
 """Each takes a margin, and its value of the mode's one option, or None."""
 
 
-def _pairs(values: ArrayLike | dict[int, ArrayLike], ndim: int) -> Array:
+def _pairs(values: ArrayLike | dict[int, ArrayLike], ndim: int) -> NDArray[Any]:
     """A value for each side of each axis."""
     if isinstance(values, dict):
         by_axis = {range(ndim)[axis]: pair for axis, pair in values.items()}

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device
-from .._array import DistArray
+from .._array import AnyArray, DistArray
+from .._array.base import Outcome
 from .._array.dispatch import distributed
 from .._array.indexing import plain_value
 from .._array.layout import Layout
@@ -121,7 +122,7 @@ def _batches(index_layout: Layout, count: int = BATCHES) -> list[slice]:
 
 
 @BY_VALUE.collective(operator.getitem)
-def read(u: DistArray, key: object) -> Array:
+def read(u: DistArray, key: object) -> Outcome:
     index = read_index(key, u._layout)
     table, count = _sliced(u, index), len(index.axes)
     is_local = _needs_no_messages(table, index)
@@ -161,7 +162,7 @@ def _rows_to_owners(
             yield places, None if leaving is None else delivery.send(leaving)
 
 
-def _rows_to_write(value: Array, layout: Layout, index: Picking, device: Device) -> Array:
+def _rows_to_write(value: AnyArray, layout: Layout, index: Picking, device: Device) -> Array:
     """The value's row for each of this rank's entries."""
     old_axes = range(len(index.shape))
     new_axes = [index.position + axis for axis in old_axes]
@@ -174,7 +175,7 @@ def _rows_to_write(value: Array, layout: Layout, index: Picking, device: Device)
     return block.reshape(math.prod(entries), *row)
 
 
-def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | None) -> None:
+def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: AnyArray | None) -> None:
     """Assign, or apply ``ufunc.at``. Except for sums, repeated entries arrive in C order."""
     with u._layout._group.agreeing("writing through index arrays"):
         before_write(u)
@@ -188,13 +189,10 @@ def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: Array | Non
     rows = None if value is None else _rows_to_write(value, rows_layout, index, u.device)
     table = part if is_local else split_only(part, range(count))
     # The value or the index may be a view of `u`.
-    rows, *lines = (
-        x.copy() if x is not None and _device.overlap(x, u._local) else x for x in (rows, *entries)
-    )
+    rows = rows.copy() if rows is not None and _device.overlap(rows, u._local) else rows
+    lines = tuple(x.copy() if _device.overlap(x, u._local) else x for x in entries)
     batches = _batches(layout, 1 if in_c_order else BATCHES)
-    rounds = (
-        [(tuple(lines), rows)] if is_local else _rows_to_owners(table, tuple(lines), rows, batches)
-    )
+    rounds = [(lines, rows)] if is_local else _rows_to_owners(table, lines, rows, batches)
     failures = []
     for places, arrived in rounds:
         try:
@@ -213,7 +211,7 @@ def assign(u: DistArray, key: object, value: Operand) -> None:
 
 
 @BY_VALUE.collective(np.ufunc.at)
-def at(ufunc: np.ufunc, a: Array, indices: object, b: Operand | None = None) -> None:
+def at(ufunc: np.ufunc, a: AnyArray, indices: object, b: Operand | None = None) -> None:
     ufunc.at(np.ones(1, a.dtype), [], *([] if b is None else [tiny_like(b).ravel()[:0]]))
     value = None if b is None else as_array(b)
     if not isinstance(a, DistArray):  # Every rank's array gets the entries of all.
@@ -226,7 +224,7 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Operand | None = None) -> 
         a[indices] = ufunc(a[indices], *([] if value is None else [value]))
 
 
-def _as_slabs(plain: Array, like: DistArray) -> DistArray:
+def _as_slabs(plain: AnyArray, like: DistArray) -> DistArray:
     result = allocated(like, slabs(like, plain.shape), plain.dtype)
     result[...] = plain
     return result
@@ -237,9 +235,9 @@ def take(
     a: Operand,
     indices: Operand,
     axis: int | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     mode: IndexMode = "raise",
-) -> Array:
+) -> Outcome:
     u = a if isinstance(a, DistArray) else _as_slabs(as_array(a), first_distributed(indices, out))
     u, axis = (flat(u), 0) if axis is None else (u, normalize_axis_index(axis, u.ndim))
     index, length = as_array(indices), u.shape[axis]
@@ -248,7 +246,7 @@ def take(
     index = index.astype(np.intp)
     if mode != "raise" and length:
         index = index % length if mode == "wrap" else np.clip(index, 0, length - 1)
-    result = u[(slice(None),) * axis + (index if index.ndim else int(index),)]
+    result = u[(slice(None),) * axis + (index if index.ndim else int(index),)]  # type: ignore[operator,arg-type]
     return deliver(result.copy() if result.ndim and not index.ndim else result, out)
 
 
@@ -263,7 +261,7 @@ def flatnonzero(a: DistArray) -> DistArray:
 
 @BY_VALUE.collective(np.nonzero)
 def nonzero(a: DistArray) -> tuple[DistArray, ...]:
-    rest: Array = flatnonzero(a)
+    rest: Outcome = flatnonzero(a)
     indices = []
     for length in reversed(a.shape[1:]):
         rest, index = divmod(rest, max(length, 1))
@@ -272,5 +270,5 @@ def nonzero(a: DistArray) -> tuple[DistArray, ...]:
 
 
 @BY_VALUE.collective(np.argwhere)
-def argwhere(a: DistArray) -> Array:
+def argwhere(a: DistArray) -> Outcome:
     return np.stack(nonzero(a), axis=1)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _device, _geometry, _transport
-from .._array import DistArray
+from .._array import AnyArray, DistArray
 from .._array.indexing import fetched_part
 from .._array.layout import Layout, check_same_particles
 from .._array.selection import Selection, plain_part, select
@@ -26,7 +27,7 @@ MOST_IMBALANCE = 1.25
 """How much the largest block may grow when an array is moved to make some axes unsplit."""
 
 
-def as_array(x: Operand) -> Array:
+def as_array(x: Operand) -> AnyArray:
     """A distributed array as it is, and anything else as a plain one."""
     return x if isinstance(x, DistArray) else _device.admit(x)
 
@@ -41,7 +42,7 @@ def shape_only(x: Operand, shape: Shape | None = None) -> NDArray[np.generic]:
     return np.broadcast_to(np.zeros((), x.dtype), x.shape if shape is None else shape)
 
 
-def tiny_like(x: Operand, longest: int = 1) -> Array:
+def tiny_like(x: Operand, longest: int = 1) -> NDArray[Any]:
     """Zeros with the dtype and ndim of `x`, for NumPy to check arguments and pick a dtype."""
     x = as_array(x)
     return np.zeros([min(n, longest) for n in x.shape], x.dtype)

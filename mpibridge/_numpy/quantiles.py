@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from .. import _device
-from .._array import DistArray
+from .._array import AnyArray, DistArray
+from .._array.base import Outcome
 from .._array.dispatch import unsupported
 from .._array.outputs import deliver
 from .._device import Array
@@ -56,7 +57,7 @@ class _Request:
     """The quantiles to take of each line. Its arrays have a row for each quantile."""
 
     def __init__(
-        self, q: Array, method: str | None, skips_nans: bool, dtype: np.dtype[np.generic]
+        self, q: ArrayLike, method: str | None, skips_nans: bool, dtype: np.dtype[np.generic]
     ) -> None:
         """With no `method` it is the median."""
         self.q, self.dtype = np.asarray(q, float).reshape(-1, 1), dtype
@@ -130,7 +131,7 @@ def _of_split_lines(u: DistArray, axes: Shape, request: _Request) -> Array:
 
 def _order_statistics(
     u: DistArray, axis: Axes | None, keepdims: bool, request: _Request, q_shape: Shape
-) -> Array:
+) -> Outcome:
     """As with a sum, the result is distributed if it keeps a split axis."""
     axes = normalize_axis_tuple(range(u.ndim) if axis is None else axis, u.ndim)
 
@@ -154,41 +155,41 @@ def _order_statistics(
 
 
 def _median(
-    original: Callable[..., Array],
+    original: Callable[..., Outcome],
     a: DistArray,
     axis: Axes | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     overwrite_input: bool = False,
     keepdims: bool = False,
-) -> Array:
+) -> Outcome:
     dtype = original(tiny_like(a), axis, keepdims=True).dtype
     request = _Request(0.5, None, original is np.nanmedian, dtype)
     return deliver(_order_statistics(a, axis, keepdims, request, ()), out, "unsafe")
 
 
 def _quantile(
-    original: Callable[..., Array],
+    original: Callable[..., Outcome],
     a: DistArray,
     q: ArrayLike,
     axis: Axes | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
-) -> Array:
+) -> Outcome:
     if isinstance(q, DistArray) or not isinstance(a, DistArray):
         raise unsupported(f"numpy.{original.__name__} with a distributed q, or of a plain array,")
     q = _device.put(q, "cpu") if _device.of(q) else q
     dtype = np.asarray(original(tiny_like(a), q, axis, method=method)).dtype
     skips_nans = original in (np.nanpercentile, np.nanquantile)
     if skips_nans and not a.size:  # NumPy gives this, which has no axes for `q`.
-        return np.nanmean(a, axis, out=out, keepdims=keepdims)
+        return np.nanmean(a, axis, out=out, keepdims=keepdims)  # type: ignore[type-var]
     fractions = np.divide(q, 100) if original in (np.percentile, np.nanpercentile) else q
     request = _Request(fractions, method, skips_nans, dtype)
     return deliver(_order_statistics(a, axis, keepdims, request, np.shape(q)), out, "unsafe")
 
 
-_original: Callable[..., Array]
+_original: Callable[..., Outcome]
 for _original in (np.median, np.nanmedian):
     REDUCTIONS.collective(_original)(functools.partial(_median, _original))
 for _original in (np.percentile, np.nanpercentile, np.quantile, np.nanquantile):

@@ -7,15 +7,16 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
-from .._array import DistArray, check_array
+from .._array import AnyArray, DistArray, check_array
+from .._array.base import Outcome
 from .._array.outputs import deliver
 from .._array.reducing import Axis
-from .._device import Array
 from .attributes import as_function
 from .blockwise import isclose
 from .placing import Operand, as_array, block_on, first_distributed
@@ -28,7 +29,7 @@ REDUCTIONS.collective_method(np.amin)(as_function("min"))
 REDUCTIONS.collective_method(np.amax)(as_function("max"))
 
 
-def _masking_nans(method: str, u: DistArray, options: dict[str, Array]) -> Array:
+def _masking_nans(method: str, u: DistArray, options: dict[str, Any]) -> Outcome:
     out, is_known = options.pop("out", None), (u == u) & options.pop("where", True)
     result = getattr(u, method)(**options, where=is_known)
     if options.get("ddof"):  # With too few values, `var` gives infinity and `nanvar` NaN.
@@ -36,23 +37,23 @@ def _masking_nans(method: str, u: DistArray, options: dict[str, Array]) -> Array
     return deliver(result, out, "unsafe")
 
 
-def _axes_in(options: dict[str, Array]) -> dict[str, Array]:
+def _axes_in(options: dict[str, Any]) -> dict[str, Any]:
     return {key: options[key] for key in ("axis", "keepdims") if key in options}
 
 
-def _nan_where(condition: Array, values: Array) -> Array:
+def _nan_where(condition: Outcome, values: Outcome) -> Outcome:
     result = np.where(condition, values.dtype.type(np.nan), values)
     return result if result.ndim else result[()]
 
 
-def _replacing_nans(value: float, method: str, u: DistArray, options: dict[str, Array]) -> Array:
-    known: Array = np.where(u == u, u, value)
+def _replacing_nans(value: float, method: str, u: DistArray, options: dict[str, Any]) -> Outcome:
+    known: Outcome = np.where(u == u, u, value)
     return getattr(known, method)(**options)
 
 
 def _extreme_without_nans(
-    beyond: float, method: str, u: DistArray, options: dict[str, Array]
-) -> Array:
+    beyond: float, method: str, u: DistArray, options: dict[str, Any]
+) -> Outcome:
     """NaNs are replaced by `beyond`: infinity for a minimum, and its negative for a maximum."""
     out = options.pop("out", None)
     result = _replacing_nans(beyond, method, u, options)
@@ -66,7 +67,7 @@ def _extreme_without_nans(
     return deliver(result, out, "unsafe")
 
 
-_Way = Callable[[str, DistArray, dict[str, Array]], Array]
+_Way = Callable[[str, DistArray, dict[str, Any]], Outcome]
 _WITHOUT_NANS: dict[str, _Way] = {
     **dict.fromkeys(["mean", "var", "std"], _masking_nans),
     **dict.fromkeys(["sum", "cumsum"], functools.partial(_replacing_nans, 0)),
@@ -77,10 +78,10 @@ _WITHOUT_NANS: dict[str, _Way] = {
 """How the ``nan`` version of each method ignores NaNs."""
 
 
-def _without_nans(method: str) -> Callable[..., Array]:
+def _without_nans(method: str) -> Callable[..., Outcome]:
     signature = inspect.signature(as_function(method))
 
-    def function(*args: object, **options: object) -> Array:
+    def function(*args: object, **options: object) -> Outcome:
         given = dict(signature.bind(*args, **options).arguments)
         u = check_array(given.pop("a"), "a")
         if u.dtype.kind not in "fc":
@@ -96,12 +97,14 @@ for _name in _WITHOUT_NANS:
 
 
 @REDUCTIONS.collective(np.ptp)
-def ptp(a: DistArray, axis: Axis = None, out: Array | None = None, keepdims: bool = False) -> Array:
+def ptp(
+    a: DistArray, axis: Axis = None, out: AnyArray | None = None, keepdims: bool = False
+) -> Outcome:
     return deliver(np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims)), out)
 
 
 @REDUCTIONS.collective(np.count_nonzero)
-def count_nonzero(a: DistArray, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def count_nonzero(a: DistArray, axis: Axis = None, *, keepdims: bool = False) -> Outcome:
     return a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
 
 
@@ -123,13 +126,13 @@ def allclose(
 
 @REDUCTIONS.collective(np.average)
 def average(
-    a: Array,
+    a: AnyArray,
     axis: Axis = None,
-    weights: Array | None = None,
+    weights: AnyArray | None = None,
     returned: bool = False,
     *,
     keepdims: bool = False,
-) -> Array:
+) -> Outcome:
     axes = normalize_axis_tuple(range(np.ndim(a)) if axis is None else axis, np.ndim(a))
     if weights is None:
         mean = a.mean(axes, keepdims=keepdims)
@@ -147,7 +150,7 @@ def average(
         weights = weights.transpose(np.argsort(axes).tolist())[index]
     given = a.dtype if hasattr(a, "dtype") else np.asarray(a).dtype
     dtype = np.result_type(given, weights.dtype, *(["f8"] if given.kind in "biu" else []))
-    terms: Array = np.multiply(a, weights, dtype=dtype)
+    terms: Outcome = np.multiply(a, weights, dtype=dtype)
     total = (np.zeros_like(terms) + weights).sum(axes, keepdims=keepdims)
     if (total == 0).any():
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")

@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import _device, _geometry
 from .._array import DistArray
+from .._array.base import Outcome
 from .._array.dispatch import unsupported
 from .._array.indexing import assign_at, linked
 from .._array.links import Link
@@ -33,7 +34,7 @@ def reshape(
     *,
     newshape: int | Sequence[int] | None = None,
     copy: bool | None = None,
-) -> Array:
+) -> Outcome:
     shape = shape_only(a).reshape(newshape if shape is None else shape, order=order).shape  # type: ignore[arg-type]
     if order not in ("C", "F", None):
         raise unsupported(f"the order {order!r}", "Use 'C' or 'F'.")
@@ -45,7 +46,7 @@ def reshape(
 
 
 @MOVES.collective(np.ravel)
-def ravel(a: DistArray, order: Order = "C") -> Array:
+def ravel(a: DistArray, order: Order = "C") -> Outcome:
     np.ravel(0, order)
     if order in ("A", "K"):
         raise unsupported(f"the order {order!r}", "Use 'C' or 'F'.")
@@ -56,7 +57,7 @@ def ravel(a: DistArray, order: Order = "C") -> Array:
     )
 
 
-def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool | None) -> Array:
+def _view_or_copy(u: DistArray, shape: Shape, looks_like_view: bool, copy: bool | None) -> Outcome:
     """Reshape to a view on all ranks or on none. One rank's block cannot decide that."""
     result = reshaped(u, shape)
     shares_memory = _device.owner(result._local) is _device.owner(u._local)
@@ -150,7 +151,7 @@ def stand_in_for_view(copy: DistArray, u: DistArray) -> DistArray:
     return cast(DistArray, linked(DistArray._wrap(copy._local, copy._layout), u, link))
 
 
-def _write_back(source: DistArray, place: Place, copy: Array) -> None:
+def _write_back(source: DistArray, place: Place, copy: DistArray) -> None:
     with source._collective("a write into a reshaped array") as call:
         call.agree()
         assign_at(source, place, reshaped(copy, place.shape))

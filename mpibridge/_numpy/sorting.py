@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _device
 from .._array import DistArray
+from .._array.base import Outcome
 from .._array.dispatch import unsupported
 from .._base.choices import SortKind
 from .._device import Array
@@ -136,7 +137,7 @@ def unique(
         raise unsupported("numpy.unique with axis=")
     values = sort(ar, None)
     is_first = _differs_from_previous(values, equal_nan)
-    results: list[Array] = [values[is_first]]
+    results: list[Outcome] = [values[is_first]]
     order = argsort(ar, None) if return_index or return_inverse else None
     if order is not None and return_index:
         results.append(order[is_first])
@@ -149,8 +150,8 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _differs_from_previous(values: DistArray, equal_nan: bool) -> Array:
-    previous: Array = np.roll(values, 1)
+def _differs_from_previous(values: DistArray, equal_nan: bool) -> DistArray:
+    previous: Outcome = np.roll(values, 1)
     differs = values != previous
     if equal_nan:
         differs &= (values == values) | (previous == previous)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import _device, _geometry
-from .._array import DistArray, check_array
-from .._array.base import check_dtype
+from .._array import AnyArray, DistArray, check_array
+from .._array.base import Outcome, check_dtype
 from .._array.dispatch import described, unsupported
 from .._array.layout import integers
 from .._base.choices import Boundary
@@ -66,16 +66,17 @@ def diff(
     axis: int = -1,
     prepend: Operand | None = None,
     append: Operand | None = None,
-) -> Array:
+) -> Outcome:
     np.diff(tiny_like(a), n, axis)
     if n == 0:
         return a
-    u, axis = as_array(a), normalize_axis_index(axis, np.ndim(a))
+    u: Outcome = as_array(a)
+    axis = normalize_axis_index(axis, u.ndim)
     if prepend is not None or append is not None:
         parts = [as_array(x) for x in (prepend, u, append) if x is not None]
         layer = with_length(u.shape, axis, 1)
         u = concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in parts], axis)
-    subtract: Callable[..., Array] = np.not_equal if u.dtype == bool else np.subtract
+    subtract: Callable[..., Outcome] = np.not_equal if u.dtype == bool else np.subtract
     for _ in range(min(n, max(u.shape[axis], 1))):
         later, earlier = _neighbours(u, axis)
         dtype = np.diff(tiny_like(u), axis=axis).dtype
@@ -83,7 +84,7 @@ def diff(
     return u
 
 
-def _neighbours(u: Array, axis: int) -> tuple[Array, Array]:
+def _neighbours(u: AnyArray, axis: int) -> tuple[Outcome, ...]:
     """The views without the first and without the last point along `axis`."""
     if not isinstance(u, DistArray):
         return tuple(u[(slice(None),) * axis + (part,)] for part in np.s_[1:, :-1])
@@ -113,7 +114,7 @@ def gradient(
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -> DistArray:
+def _slope(f: DistArray, axis: int, spacing: Any, edge_order: Literal[1, 2]) -> DistArray:
     """A point's slope depends on two points on each side at most. The margin has one to spare."""
     if np.ndim(spacing) and spacing.shape != (f.shape[axis],):
         raise ValueError(
@@ -142,15 +143,15 @@ def _slope(f: DistArray, axis: int, spacing: Array, edge_order: Literal[1, 2]) -
 
 
 @REDUCTIONS.collective(np.trapezoid)
-def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Outcome:
     values, axis_of_x = as_array(y), axis
     axis = normalize_axis_index(axis, values.ndim)
-    steps: Array = dx
+    steps: Any = dx
     if x is not None:
         steps = np.diff(as_array(x), axis=0 if np.ndim(x) == 1 else axis_of_x)
         if steps.ndim == 1:
             steps = np.expand_dims(steps, tuple(a for a in range(values.ndim) if a != axis))
-    sums = np.add(*_neighbours(values, axis))
+    sums: Outcome = np.add(*_neighbours(values, axis))
     if np.ndim(steps):
         shape = np.broadcast_arrays(shape_only(steps), shape_only(sums))[0].shape
         leader = broadcast_to(first_distributed(sums, steps), shape)
@@ -160,7 +161,7 @@ def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int
 
 
 def map_overlap(
-    function: Callable[[Array], Array],
+    function: Callable[[Any], Array],
     u: DistArray,
     depth: Depth,
     *,
@@ -208,7 +209,7 @@ def map_overlap(
             u, margins, modes, [(fill, fill) if m == "constant" else (None, None) for m in modes]
         )
         both = [2 * depth for depth in depths]
-        block = read_boxes(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
+        block: Any = read_boxes(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
         del extended
         with group.agreeing("the function of mpibridge.map_overlap"):
             block = _checked_call(function, block) if u._local.size else None

@@ -47,7 +47,7 @@ class Transfer:
         limit = MESSAGE_BYTES if direct else min(MESSAGE_BYTES, STAGED_BYTES)
 
         def is_staged(data: Array) -> bool:
-            return _device.of(data) == "gpu" and not (direct and _device.mpi_can_share(data))
+            return _device.on_gpu(data) and not (direct and _device.mpi_can_share(data))
 
         self._outgoing, self._incoming = (
             [

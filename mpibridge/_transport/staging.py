@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _device, _runtime
-from .._device import Array
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request
@@ -19,7 +18,8 @@ class Part(NamedTuple):
     """One message."""
 
     peer: int
-    data: Array
+    data: Any
+    """The bytes, which are a `GpuArray` if they are staged."""
     is_staged: bool
 
 

@@ -50,7 +50,7 @@ class CpuWorkSpace(SharedWorkSpace):
         self._free_segments()
         window.Lock_all(mpi.MODE_NOCHECK)
         self._window, self._size = window, size
-        self.buffers = {WORK: own} | {Buffer(WORK.name, peer): s for peer, s in segments.items()}
+        self.buffers = {WORK: own, **{Buffer(WORK.name, peer): s for peer, s in segments.items()}}
 
     def meet(self, peers: Sequence[int], words: Sequence[bytes] = ()) -> list[bytearray]:
         assert self._window is not None

@@ -119,7 +119,7 @@ class Arguments:
                     self._prepare(value, place)
                 elif isinstance(value, self._comm_class):
                     _runtime.communicator(value)  # type: ignore[arg-type]
-                elif _device.of(value):
+                elif _device.is_array(value):
                     self._prepare_plain(value, place)
             except (TypeError, ValueError) as error:
                 raise cannot_cross(place, value, error) from None
@@ -184,7 +184,7 @@ class Arguments:
             self._holds[id(value)] or isinstance(value, FromJulia)
         ):
             return self._container(value, form)
-        if _device.of(value):
+        if _device.is_array(value):
             return self._plain(value, form)
         if _proxies.is_python_function(value):
             self.has_native_form = True

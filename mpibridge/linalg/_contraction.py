@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _device, _geometry
-from .._array import DistArray, combine
+from .._array import AnyArray, DistArray, combine
+from .._array.base import Outcome
 from .._array.layout import check_same_particles
 from .._device import Array
 from .._geometry.boxes import Box, Boxes, Partition, Shape
@@ -34,12 +35,20 @@ Multiply = Callable[..., Array]
 class Term(NamedTuple):
     """An operand, distributed or plain, with a letter for each of its axes."""
 
-    array: Array
+    array: AnyArray
     labels: str
 
     @property
+    def distributed(self) -> DistArray:
+        """The array of a term that is known to be distributed."""
+        assert isinstance(self.array, DistArray)
+        return self.array
+
+    @property
     def split_labels(self) -> list[str]:
-        return [self.labels[axis] for axis in partition_of(self.array).axes if axis is not None]
+        return [
+            self.labels[axis] for axis in partition_of(self.distributed).axes if axis is not None
+        ]
 
 
 def is_summary(shape: Shape, of: DistArray) -> bool:
@@ -66,7 +75,7 @@ def label_lengths(name: str, terms: Sequence[Term]) -> dict[str, int]:
 
 def contract(
     name: str, terms: Sequence[Term], output: str, multiply: Multiply, dtype: np.dtype[np.generic]
-) -> Array:
+) -> Outcome:
     """The product of `terms` with the axes `output`, for the call `name`. Collective.
 
     A label that only `output` has stands for a new axis of length 1.
@@ -92,7 +101,7 @@ class Contraction:
         self._distributed = [term for term in terms if isinstance(term.array, DistArray)]
         for label in self._lengths:
             spanning = (term for term in self._distributed if label in self._spanned(term))
-            check_same_particles(term.array._layout for term in spanning)
+            check_same_particles(term.distributed._layout for term in spanning)
         self._leader = max(self._distributed, key=lambda term: term.array.size)
         self._loops = self._shared_loops()
         self._split_labels = {self._labels[axis] for axis in self._loops.split}
@@ -101,7 +110,7 @@ class Contraction:
 
     def _shared_loops(self) -> Partition:
         """A partition with an axis for each label, cut as the leader is."""
-        u: DistArray = self._leader.array
+        u = self._leader.distributed
         labels = self._leader.labels
         split, old = self._leader.split_labels, u._layout._balanced
         if len(set(split)) < len(split):  # A label can be cut only once, also in a diagonal.
@@ -115,7 +124,7 @@ class Contraction:
     def needs_slabs(self) -> bool:
         """Whether the result keeps no split axis, but is too large for every rank to hold it."""
         keeps_split = not self._split_labels.isdisjoint(self._output)
-        return not keeps_split and not is_summary(self.shape, self._leader.array)
+        return not keeps_split and not is_summary(self.shape, self._leader.distributed)
 
     @property
     def would_gather(self) -> bool:
@@ -124,10 +133,10 @@ class Contraction:
 
     def _fits(self, term: Term) -> bool:
         """Whether the ranks can read their parts of `term` without gathering a large array."""
-        u = term.array
+        u = term.distributed
         if term is self._leader or self._split_labels <= self._spanned(term):
             return True
-        largest = max(self._leader.array.size, math.prod(self.shape))
+        largest = max(self._leader.distributed.size, math.prod(self.shape))
         is_small = u.size <= 1 or max(u.shape) == u.size < largest  # A vector beside a matrix.
         is_in_place = set(term.split_labels) == self._split_labels & self._spanned(term)
         return is_small or (is_in_place and self._boxes(term) == partition_of(u).boxes)
@@ -145,11 +154,11 @@ class Contraction:
     def _boxes(self, term: Term) -> Boxes:
         return tuple(self._box(term, share) for share in self._loops.boxes)
 
-    def run(self, multiply: Multiply, dtype: np.dtype[np.generic]) -> Array:
+    def run(self, multiply: Multiply, dtype: np.dtype[np.generic]) -> Outcome:
         """The result, which is distributed unless it is a summary. Collective."""
         if self.would_gather:
             raise self._refusal()
-        u: DistArray = self._leader.array
+        u = self._leader.distributed
         blocks = [self._fetch(term) for term in self._terms]
         if self.needs_slabs:
             partition = slabs(u, self.shape, self.shape.index(max(self.shape)))
@@ -167,9 +176,9 @@ class Contraction:
         """What this rank reads of an operand. Collective."""
         if isinstance(term.array, DistArray):
             return read_boxes(term.array, self._boxes(term))
-        u = self._leader.array
+        u = self._leader.distributed
         box = self._box(term, self._loops.box(u._layout._group.rank))
-        return _device.put(term.array[(*_geometry.slices(box), ...)], u.device)
+        return _device.put(term.array[_geometry.view_index(box)], u.device)
 
     def _slab_by_slab(
         self,
@@ -183,11 +192,11 @@ class Contraction:
         for rank in range(partition.ranks):
             slab = partition.box(rank)
             parts = [
-                block[(*_geometry.slices(self._box(term, slab + unlimited)), ...)]
+                block[_geometry.view_index(self._box(term, slab + unlimited))]
                 for term, block in zip(self._terms, blocks, strict=True)
             ]
             total = self._added_up(_multiplied(multiply, parts, _geometry.extent(slab), dtype))
-            if rank == self._leader.array._layout._group.rank:
+            if rank == self._leader.distributed._layout._group.rank:
                 ours = total
         return ours
 
@@ -196,7 +205,7 @@ class Contraction:
         if self._loops.split.isdisjoint(self._summed):
             return partial
         block = partial.reshape(partial.shape + (1,) * len(self._summed))
-        partials = wrapped(self._leader.array, block, self._loops)
+        partials = wrapped(self._leader.distributed, block, self._loops)
         total = combine.reduce(partials, block, "sum", self._summed, block.dtype, fetch=True)
         return total.reshape(partial.shape)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device
-from .._array import DistArray
-from .._device import Array
+from .._array import AnyArray, DistArray
+from .._array.base import Outcome
 from .._numpy.placing import (
     Operand,
     as_array,
@@ -35,7 +36,7 @@ def cov(
     aweights: Operand | None = None,
     *,
     dtype: DTypeLike | None = None,
-) -> Array:
+) -> Outcome:
     u = first_distributed(m, y, fweights, aweights)
     if ddof is not None and ddof != int(ddof):
         raise ValueError(f"ddof must be an integer, but is {ddof}.")
@@ -46,7 +47,7 @@ def cov(
         dtype = np.result_type(*(table.dtype for table in tables), float)
     np.cov(np.ones(2), dtype=dtype)  # NumPy's own error for a dtype that cannot hold a mean.
     tables = [_distributed(table, u).astype(dtype, copy=False) for table in tables]
-    data: Array = tables[0] if y is None else np.concatenate(tables)
+    data: Outcome = tables[0] if y is None else np.concatenate(tables)
 
     lost = float(not bias if ddof is None else ddof)
     if fweights is None and aweights is None:
@@ -54,7 +55,7 @@ def cov(
         weighted = deviations = data - data.mean(axis=1, keepdims=True)
     else:
         importances = _weights("aweights", aweights, data)
-        weights = _weights("fweights", fweights, data) * importances
+        weights: Any = _weights("fweights", fweights, data) * importances
         if not (total := float(weights.sum())):
             raise ZeroDivisionError("the weights sum to zero, so they cannot be normalized.")
         lost *= float((weights * importances).sum()) / total
@@ -71,7 +72,7 @@ def cov(
     return result if len(result) > 1 else _device.put(result, "cpu").reshape(())
 
 
-def _table(name: str, given: Operand, rowvar: bool) -> Array:
+def _table(name: str, given: Operand, rowvar: bool) -> AnyArray:
     """An argument with a row for each variable and a column for each observation."""
     x = as_array(given)
     if x.ndim > 2:
@@ -82,7 +83,7 @@ def _table(name: str, given: Operand, rowvar: bool) -> Array:
     return x if rowvar or (name == "y" and len(x) == 1) else x.T
 
 
-def _distributed(table: Array, like: DistArray) -> DistArray:
+def _distributed(table: AnyArray, like: DistArray) -> DistArray:
     """A plain table is shared out by observations."""
     if isinstance(table, DistArray):
         return table
@@ -90,7 +91,7 @@ def _distributed(table: Array, like: DistArray) -> DistArray:
     return DistArray._wrap(block_on(table, layout, like.device), layout)
 
 
-def _weights(name: str, given: Operand | None, data: DistArray) -> Array:
+def _weights(name: str, given: Operand | None, data: DistArray) -> AnyArray | float:
     """A weight for each observation, split as the observations of `data` are. Collective."""
     if given is None:
         return 1.0

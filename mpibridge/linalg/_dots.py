@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from .. import _device
-from .._array import DistArray
-from .._array.base import check_dtype
-from .._array.outputs import Casting, deliver
+from .._array import AnyArray, DistArray
+from .._array.base import Outcome, check_dtype
+from .._array.outputs import deliver
+from .._base.choices import Casting
 from .._device import Array
 from .._geometry.boxes import Shape
 from .._numpy.placing import Operand, as_array, first_distributed, tiny_like
@@ -23,7 +25,10 @@ from ._products import matmul
 
 
 def rehearse(
-    function: Callable[..., Array], *operands: Array, out: Array | None = None, **options: object
+    function: Callable[..., Outcome],
+    *operands: AnyArray,
+    out: AnyArray | None = None,
+    **options: object,
 ) -> np.dtype[np.generic]:
     """Call `function` on tiny arrays, so that NumPy raises its own errors and picks the dtype."""
     if out is not None:
@@ -32,7 +37,7 @@ def rehearse(
 
 
 @PRODUCTS.collective(np.dot)
-def dot(a: Operand, b: Operand, out: Array | None = None) -> Array:
+def dot(a: Operand, b: Operand, out: AnyArray | None = None) -> Outcome:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.dot, x, y, out=out)
     if {x.ndim, y.ndim} <= {1, 2} and _any_distributed(x, y):
@@ -42,7 +47,7 @@ def dot(a: Operand, b: Operand, out: Array | None = None) -> Array:
 
 
 @PRODUCTS.collective(np.inner)
-def inner(a: Operand, b: Operand, /) -> Array:
+def inner(a: Operand, b: Operand, /) -> Outcome:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.inner, x, y)
     of_x, of_y = ((x.ndim - 1,), (y.ndim - 1,)) if x.ndim and y.ndim else ((), ())
@@ -50,7 +55,7 @@ def inner(a: Operand, b: Operand, /) -> Array:
 
 
 @PRODUCTS.collective(np.outer)
-def outer(a: Operand, b: Operand, out: Array | None = None) -> Array:
+def outer(a: Operand, b: Operand, out: AnyArray | None = None) -> Outcome:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.outer, x, y)
     x, y = _in_shape(x, (x.size,)), _in_shape(y, (y.size,))
@@ -58,7 +63,7 @@ def outer(a: Operand, b: Operand, out: Array | None = None) -> Array:
 
 
 @PRODUCTS.collective(np.tensordot)
-def tensordot(a: Operand, b: Operand, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
+def tensordot(a: Operand, b: Operand, axes: int | Sequence[int | Sequence[int]] = 2) -> Outcome:
     x, y = as_array(a), as_array(b)
     dtype = rehearse(np.tensordot, x, y, axes=axes)
     of_x, of_y = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
@@ -68,8 +73,8 @@ def tensordot(a: Operand, b: Operand, axes: int | Sequence[int | Sequence[int]] 
 
 
 def _summed_product(
-    name: str, x: Array, y: Array, of_x: Shape, of_y: Shape, dtype: np.dtype[np.generic]
-) -> Array:
+    name: str, x: AnyArray, y: AnyArray, of_x: Shape, of_y: Shape, dtype: np.dtype[np.generic]
+) -> Outcome:
     """Sum over pairs of axes. The result has the other axes of `x`, and then those of `y`."""
     for i, j in zip(of_x, of_y, strict=True):
         _check_summed(name, x, y, i, j)
@@ -91,7 +96,7 @@ def _summed_product(
     return contract(name, terms, output, multiply, dtype)
 
 
-def _check_summed(name: str, x: Array, y: Array, i: int, j: int) -> None:
+def _check_summed(name: str, x: AnyArray, y: AnyArray, i: int, j: int) -> None:
     if x.shape[i] != y.shape[j]:
         raise ValueError(
             f"{name}: shapes {x.shape} and {y.shape} do not fit together, since axis {i} of the "
@@ -99,15 +104,15 @@ def _check_summed(name: str, x: Array, y: Array, i: int, j: int) -> None:
         )
 
 
-def _any_distributed(x: Array, y: Array) -> bool:
+def _any_distributed(x: AnyArray, y: AnyArray) -> bool:
     return isinstance(x, DistArray) or isinstance(y, DistArray)
 
 
-def _in_shape(x: Array, shape: Shape) -> Array:
+def _in_shape(x: AnyArray, shape: Shape) -> AnyArray:
     return reshaped(x, shape) if isinstance(x, DistArray) else x.reshape(shape)
 
 
-def _as_matrix(x: Array, rows: Shape, columns: Shape) -> Array:
+def _as_matrix(x: AnyArray, rows: Shape, columns: Shape) -> AnyArray:
     shape = tuple(math.prod(x.shape[axis] for axis in axes) for axes in (rows, columns))
     return _in_shape(x.transpose(rows + columns), shape)
 
@@ -117,15 +122,20 @@ def vecdot(
     x1: Operand,
     x2: Operand,
     /,
-    out: tuple[Array | None] = (None,),
+    out: tuple[AnyArray | None] = (None,),
     *,
     axis: int = -1,
     keepdims: bool = False,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> Outcome:
     x, y, (target,) = as_array(x1), as_array(x2), out
-    options = {"axis": axis, "keepdims": keepdims, "dtype": dtype, "casting": casting}
+    options: dict[str, Any] = {
+        "axis": axis,
+        "keepdims": keepdims,
+        "dtype": dtype,
+        "casting": casting,
+    }
     rehearse(np.vecdot, x, y, out=target, **options)
     dtype = rehearse(np.vecdot, x, y, **options)
     _check_summed("numpy.vecdot", x, y, axis, axis)
@@ -147,7 +157,7 @@ def vecdot(
 
 
 @PRODUCTS.collective(np.vdot)
-def vdot(a: Operand, b: Operand, /) -> Array:
+def vdot(a: Operand, b: Operand, /) -> Outcome:
     u = first_distributed(a, b)
     x, y = as_array(a), as_array(b)
     if x.size != y.size:

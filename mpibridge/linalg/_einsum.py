@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 from types import EllipsisType
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _device
-from .._array import DistArray
+from .._array import AnyArray, DistArray
+from .._array.base import Outcome
 from .._array.dispatch import unsupported
-from .._array.outputs import Casting, deliver
+from .._array.outputs import deliver
+from .._base.choices import Casting
 from .._device import Array
 from .._numpy.placing import (
     as_array,
@@ -29,12 +31,12 @@ from ._dots import rehearse
 
 @PRODUCTS.collective(np.einsum)
 def einsum(
-    *arguments: Array,
-    out: Array | None = None,
+    *arguments: Any,
+    out: AnyArray | None = None,
     optimize: bool | Literal["greedy", "optimal"] | Sequence[object] = False,
     dtype: DTypeLike | None = None,
     casting: Casting = "safe",
-) -> Array:
+) -> Outcome:
     """The `arguments` are subscripts and then operands, or operands and lists of labels in turn."""
     subscripts, *given = arguments if isinstance(arguments[0], str) else _as_text(arguments)
     operands = [as_array(x) for x in given]
@@ -57,8 +59,7 @@ def einsum(
 
 def _view(term: Term, output: str) -> DistArray:
     """Where nothing is multiplied or summed, NumPy gives a view: a transpose or a diagonal."""
-    u: DistArray = term.array
-    labels = term.labels
+    u, labels = term.distributed, term.labels
     lengths = label_lengths("numpy.einsum", [term])
     if len(set(term.split_labels)) < len(term.split_labels):  # No layout describes that diagonal.
         u = stand_in_for_view(moved(u, slabs(u, u.shape, min(partition_of(u).split))), u)
@@ -74,7 +75,7 @@ def _view(term: Term, output: str) -> DistArray:
     return u._reshaped_view(block, u._layout._with(new))
 
 
-def _as_text(arguments: Sequence[Array]) -> tuple[Array, ...]:
+def _as_text(arguments: Sequence[Any]) -> tuple[Any, ...]:
     """``(a, [0, 1], b, [1], [0])`` as ``("AB,B->A", a, b)``."""
 
     def word(sublist: Iterable[int | EllipsisType]) -> str:

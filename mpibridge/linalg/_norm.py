@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _device
-from .._array import DistArray
+from .._array import AnyArray, DistArray
+from .._array.base import Outcome
 from .._array.dispatch import unsupported
-from .._device import Array
 from .._geometry.boxes import Shape
 from .._numpy.placing import tiny_like
 from .._numpy.topics import PRODUCTS
@@ -46,24 +46,24 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
 @PRODUCTS.collective(np.linalg.matrix_norm)
 def matrix_norm(
     x: DistArray, /, *, keepdims: bool = False, ord: float | str | None = "fro"
-) -> Array:
+) -> Outcome:
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @PRODUCTS.collective(np.linalg.vector_norm)
 def vector_norm(
     x: DistArray, /, *, axis: int | Shape | None = None, keepdims: bool = False, ord: float = 2
-) -> Array:
+) -> Outcome:
     np.linalg.vector_norm(tiny_like(x), axis=axis, ord=ord)  # For NumPy's own errors.
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     return _vector_norm(x, ord, axes, keepdims)
 
 
-def _magnitudes(x: DistArray) -> Array:
+def _magnitudes(x: DistArray) -> DistArray:
     return abs(x if x.dtype.kind in "fc" else x.astype(float))
 
 
-def _vector_norm(x: DistArray, ord: float | None, axes: Shape, keepdims: bool) -> Array:
+def _vector_norm(x: DistArray, ord: float | None, axes: Shape, keepdims: bool) -> Outcome:
     """The norm of all elements along `axes`, taken as one vector."""
     magnitudes = _magnitudes(x)
     if ord is None or ord == 2:
@@ -76,7 +76,7 @@ def _vector_norm(x: DistArray, ord: float | None, axes: Shape, keepdims: bool) -
     return (magnitudes ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
 
 
-def _extreme(magnitudes: Array, ord: float, axes: Shape, keepdims: bool) -> Array:
+def _extreme(magnitudes: AnyArray, ord: float, axes: Shape, keepdims: bool) -> Outcome:
     if ord > 0 and not all(magnitudes.shape[axis] for axis in axes):
         return magnitudes.sum(axes, keepdims=keepdims)  # NumPy gives 0 for an empty array.
     return (magnitudes.max if ord > 0 else magnitudes.min)(axis=axes, keepdims=keepdims)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _device, _geometry, _runtime, _transport
-from .._array import DistArray, check_array
+from .._array import AnyArray, DistArray, check_array
 from .._array.aligning import evenly
 from .._array.combine import summing_dtype
 from .._array.core import SparseMatrix
@@ -27,7 +27,7 @@ _TILE = 2**16
 """`pairwise_distances` holds this many differences at a time on the CPU."""
 
 
-def _on_one_device(operands: tuple[object, ...], first: DistArray) -> list[Array]:
+def _on_one_device(operands: tuple[object, ...], first: DistArray) -> list[AnyArray]:
     """Put plain operands on the device, and refuse distributed ones that lie elsewhere."""
     for x in operands:
         if isinstance(x, DistArray) and x.layout._group is not first.layout._group:
@@ -111,7 +111,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
     first = first_distributed(a, b, out)
     group, xp = first.layout._group, first.xp
-    block = first._block
+    block: Any = first._block
     with Collective(
         "matmul", group, block.data if isinstance(first, SparseMatrix) else block
     ) as call:

@@ -40,7 +40,8 @@ class Buffer:
             with self._on_its_stream():
                 xp = _device.xp_of(array)
                 self._contiguous = xp.empty(array.shape, array.dtype.newbyteorder("="))
-        staged = self._on_gpu and not (direct and _device.mpi_can_share(self._contiguous))
+        block = self._contiguous
+        staged = _device.on_gpu(block) and not (direct and _device.mpi_can_share(block))
         self._is_copied = staged or self._contiguous is not array
         self._is_delivered = self._is_copied and Access.WRITTEN in access
         if not self._is_copied:
@@ -90,7 +91,7 @@ class Buffer:
         """Before MPI starts: wait for the GPU, and fill the copies."""
         # mpi4py does not wait for CUDA streams, and an array does not know which one has it in use.
         if self._on_gpu:
-            (self._stream or self._array.device).synchronize()
+            (self._stream or self._array.device).synchronize()  # type: ignore[union-attr]
         if not (self._is_copied and self._is_loaded):
             return
         with self._on_its_stream():
@@ -99,7 +100,7 @@ class Buffer:
             if self._host is not None:
                 for bounds in (part or self._whole).ranges:
                     source = _device.byte_range(self._contiguous, *bounds)
-                    source.get(out=self._host_bytes(*bounds), blocking=False)
+                    source.get(out=self._host_bytes(*bounds), blocking=False)  # type: ignore[union-attr]
             _device.settle(self._array)
 
     def deliver(self, status: Status | None = None, part: Footprint | None = None) -> None:

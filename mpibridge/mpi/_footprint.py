@@ -54,13 +54,13 @@ class Footprint:
             values, place = source(start, stop), target(start, stop)
             if self._mask is not None:
                 device = _device.of(place) or "cpu"
-                mask = self._mask[start - self.start : stop - self.start]
+                mask: Array = self._mask[start - self.start : stop - self.start]
                 values, mask = _device.put(values, device), _device.put(mask, device)
                 _device.xp_of(place).copyto(place, values, where=mask)
             elif _device.of(values) == _device.of(place):
                 place[...] = values
             else:
-                place.set(values)
+                place.set(values)  # type: ignore[union-attr]
 
 
 def _merged(bounds: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -73,10 +73,10 @@ def _on_gpu(memory: Any) -> Array | None:
 
 def _allocation(array: Array) -> tuple[int, int]:
     """The ends of the memory that `array` is a view of, in bytes from the array's start."""
-    if _device.of(array) == "gpu":
+    if _device.on_gpu(array):
         start, stop = array.data.mem.ptr, array.data.mem.ptr + array.data.mem.size
     else:
-        start, stop = byte_bounds(_device.owner(array))
+        start, stop = byte_bounds(_device.owner(array))  # type: ignore[arg-type]
     address = _device.address(array)
     return min(start - address, 0), max(stop - address, array.nbytes)
 

@@ -16,7 +16,7 @@ from .._array.dispatch import described, distributed
 from .._array.halo import Halo
 from .._array.layout import Layout
 from .._device import Array
-from .._numpy.placing import as_array, partition_of, slabs, split_only
+from .._numpy.placing import Operand, as_array, partition_of, slabs, split_only
 from .._runtime import Collective
 from .._transport import items
 from . import _kernels
@@ -35,7 +35,7 @@ def agreed_swarm(
     positions: DistArray,
     lengths: Lengths,
     order: int,
-    arrays: Sequence[Array],
+    arrays: Sequence[Operand],
 ) -> Iterator[Swarm]:
     """Check and compare the arguments. In the body, a plain ``raise`` happens on all ranks."""
     name, group = f"mpibridge.particles.{name}", layout._group

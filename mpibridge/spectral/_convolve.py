@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _device, _geometry, _transport, fft
-from .._array import DistArray, check_array
+from .._array import AnyArray, DistArray, check_array
 from .._array.base import check_together
 from .._array.creation import filled
 from .._array.dispatch import described
 from .._array.layout import Layout
 from .._base.choices import Device, Extent
-from .._device import Array
 from .._geometry.boxes import Box, Partition, Shape
 from .._numpy.placing import partition_of, slabs, window
 from .._runtime import Collective
@@ -23,8 +22,6 @@ from ..fft._arguments import check_axes, check_blocks
 from ..fft._functions.common import Function, Integers, physical_dtype
 
 _NAME = "mpibridge.spectral.convolve"
-
-Operand = DistArray | Array
 
 
 def convolve(
@@ -88,7 +85,7 @@ def convolve(
         return result
 
 
-def _operands(in1: object, in2: object) -> tuple[Operand, Operand]:
+def _operands(in1: object, in2: object) -> tuple[AnyArray, AnyArray]:
     a, b = (
         check_array(x, name) if isinstance(x, DistArray) else _device.admit(x)
         for name, x in (("in1", in1), ("in2", in2))
@@ -152,7 +149,7 @@ def _balanced(given: Layout, shape: Shape, avoid: Shape = ()) -> Layout:
     return given._with(Partition.even(shape, grid, split))
 
 
-def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: Device) -> DistArray:
+def _padded(x: AnyArray, work: Layout, dtype: np.dtype[np.generic], device: Device) -> DistArray:
     """`x` padded with zeros or cut to the shape of `work`, except where it is broadcast."""
     broadcast = [axis for axis, n in enumerate(x.shape) if n == 1 < work.shape[axis]]
     layout = work._with(work._partition.collapse(broadcast, keepdims=True))
@@ -167,7 +164,7 @@ def _padded(x: Operand, work: Layout, dtype: np.dtype[np.generic], device: Devic
 
 
 def _circular(
-    a: Operand, b: Operand, work: Layout, axes: Shape, dtype: np.dtype[np.generic], device: Device
+    a: AnyArray, b: AnyArray, work: Layout, axes: Shape, dtype: np.dtype[np.generic], device: Device
 ) -> DistArray:
     """The convolution that has the shape of `work` for its period."""
     forward, inverse = (fft.fftn, fft.ifftn) if dtype.kind == "c" else (fft.rfftn, fft.irfftn)
@@ -177,7 +174,7 @@ def _circular(
     order = sorted(axes, key=lambda axis: axis not in work._partition.split)
     along, points = [kept.index(axis) for axis in order], [work.shape[axis] for axis in order]
 
-    def spectrum(x: Operand) -> DistArray:
+    def spectrum(x: AnyArray) -> DistArray:
         return forward(_squeezed(_padded(x, work, dtype, device), kept), axes=along)
 
     result = inverse(_product(spectrum(a), spectrum(b)), points, along)

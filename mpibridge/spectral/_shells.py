@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _device
-from .._array import DistArray, check_array
+from .._array import AnyArray, DistArray, check_array
 from .._array.aligning import recut
+from .._array.base import Outcome
 from .._array.creation import along
-from .._device import Array
 from .._fuse import fuse
 from .._geometry.boxes import Partition
 from ..fft import Plan
@@ -66,7 +67,7 @@ def shell_spectrum(
     with check_array(ours, "uh")._collective("mpibridge.spectral.shell_spectrum") as call:
         stack = check_spectrum(ours, plan)
         check_array(theirs, "other", ours.layout, ours.dtype, ours.device)
-        edges = None if bins is None else _device.admit(bins).astype(float)
+        edges: Any = None if bins is None else _device.admit(bins).astype(float)
         if edges is not None and (edges.ndim != 1 or edges.size < 2 or not all(np.diff(edges) > 0)):
             raise ValueError(f"bins must be two or more edges that rise, but is {bins!r}.")
         call.agree(bins=None if edges is None else edges.tolist(), counts=bool(return_counts))
@@ -96,12 +97,14 @@ def _stacked(spectra: Spectra) -> DistArray:
 
 
 @fuse
-def _length(vector: Sequence[Array]) -> Array:
+def _length(vector: Sequence[DistArray]) -> Outcome:
     return np.sqrt(sum(k * k for k in vector))
 
 
 @fuse
-def _weighted_product(u: Array, v: Array, weights: Sequence[Array], factor: float) -> Array:
+def _weighted_product(
+    u: DistArray, v: DistArray, weights: Sequence[DistArray], factor: float
+) -> Outcome:
     product = u.real * v.real + u.imag * v.imag if u.dtype.kind == "c" else u * v
     return math.prod(weights, start=product) * factor
 
@@ -134,8 +137,8 @@ def _parseval(plan: Plan) -> tuple[list[DistArray], float]:
     return all_weights, factor
 
 
-def _multiplicity(plan: Plan) -> Array:
-    factors = []
+def _multiplicity(plan: Plan) -> Outcome:
+    factors: list[Outcome] = []
     for axis in plan._transform.axes:
         counts = _mirror_images(plan, axis)
         if plan._bands:
@@ -145,7 +148,7 @@ def _multiplicity(plan: Plan) -> Array:
     return math.prod(factors)
 
 
-def _shell_sums(size: DistArray, edges: Values, terms: list[Array]) -> Values:
+def _shell_sums(size: DistArray, edges: Values, terms: list[AnyArray]) -> Values:
     """A row for each of `terms`, which have a value for each mode that `size` has."""
     xp, layout, shells = size.xp, size.layout, len(edges) - 1
     group = layout._group
@@ -157,5 +160,4 @@ def _shell_sums(size: DistArray, edges: Values, terms: list[Array]) -> Values:
             weights = (term.local if isinstance(term, DistArray) else term).reshape(-1)
             mine[0, row] = xp.bincount(shell, weights, minlength=shells + 2)[1:-1]
     rows = layout._with(Partition.even((group.size, *mine.shape[1:]), (group.size,), [0]))
-    sums: Values = _device.put(DistArray._wrap(mine, rows).sum(0), "cpu")
-    return sums
+    return _device.put(DistArray._wrap(mine, rows).sum(0), "cpu")

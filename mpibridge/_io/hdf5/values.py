@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -152,7 +152,7 @@ def _sequence(name: str, value: Sequence[object], nested: bool) -> Entry:
     return Entry(name, array, kind if is_text and kind == "tuple" else None)
 
 
-def _single(name: str, value: object, nested: bool) -> Entry:
+def _single(name: str, value: Any, nested: bool) -> Entry:
     """The dataset for a value that is no container."""
     if isinstance(value, str):
         return Entry(name, _text(name, [value], ()))

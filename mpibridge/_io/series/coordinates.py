@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ... import _device, _runtime
-from ..._array import DistArray
+from ..._array import AnyArray, DistArray
 from ..._array.creation import check_lengths
-from ..._device import Array
 from ..hdf5.fields import AXES, Dimension, Lengths
 from ..load import layout_for
 
@@ -32,7 +31,7 @@ def checked_lengths(lengths: Sequence[float] | float | None) -> Lengths:
     values = _device.admit(lengths)
     if not 1 <= values.size <= len(AXES):
         raise ValueError(f"lengths is {lengths}, but must be 1 to 3 numbers, for x, y and z.")
-    checked = check_lengths(values, values.size)
+    checked = check_lengths(values, values.size)  # type: ignore[arg-type]
     return checked if values.ndim else checked[0]
 
 
@@ -71,7 +70,7 @@ def given_points(coordinates: Coordinates | None, comm: Intracomm, call: str) ->
     return points
 
 
-def _checked_rows(coordinates: Coordinates, group: _runtime.Group) -> list[list[Array]]:
+def _checked_rows(coordinates: Coordinates, group: _runtime.Group) -> list[list[AnyArray]]:
     if not isinstance(coordinates, list | tuple) or not 1 <= len(coordinates) <= len(AXES):
         raise TypeError(
             "coordinates must be a tuple with the points of 1 to 3 axes, such as (x,) or (x, y, z)."
@@ -94,7 +93,7 @@ def _has_axes(value: object) -> bool:
     return isinstance(value, list | tuple | range) or bool(getattr(value, "shape", ()))
 
 
-def _checked_row(given: object, axis: int, count: int, group: _runtime.Group) -> Array:
+def _checked_row(given: object, axis: int, count: int, group: _runtime.Group) -> AnyArray:
     row = given if isinstance(given, DistArray) else _device.put(_device.admit(given), "cpu")
     subject = f"the points of {AXES[axis]} in coordinates"
     if row.dtype.kind not in "iuf":
@@ -111,13 +110,13 @@ def _checked_row(given: object, axis: int, count: int, group: _runtime.Group) ->
     return row
 
 
-def _fingerprint(row: Array) -> object:
+def _fingerprint(row: AnyArray) -> object:
     if isinstance(row, DistArray):
         return row.layout, row.dtype
     return row.shape, _device.checksum_of_values(row)
 
 
-def _spread(row: Array, comm: Intracomm) -> DistArray:
+def _spread(row: AnyArray, comm: Intracomm) -> DistArray:
     layout = layout_for("coordinates", (row.size,), None, comm)
     if isinstance(row, DistArray):
         block = row.to("cpu").reshape(row.size).redistribute(layout).local

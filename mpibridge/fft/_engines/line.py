@@ -203,7 +203,7 @@ class LineEngine:
                 )
                 if out is not None and has_room:
                     return out
-                block = _onto(result, layout, copy=False).local
+                block = _onto(result, layout, copy=False)._local
             else:
                 way = self._trig if self._transform.trigs(forward) else self._fourier
                 block = way(forward, u, layout) * self._transform.scale(forward)
@@ -228,7 +228,7 @@ class LineEngine:
     def _trig(self, forward: bool, u: DistArray, layout: Layout) -> Array:
         trig, (n,), xp = self._transform.trigs(forward)[0], u.shape, u.xp
         before, after = trig.twiddles(_indices(u.layout, 0, xp), _indices(layout, 0, xp), n, xp)
-        block = u.local.astype(self._transform.dtype)
+        block: Array = u.local.astype(self._transform.dtype)
         trig.weigh_ends(block, 0, n, output=False, start=u.layout._box[0][0])
         parts = [block.real, block.imag] if block.dtype.kind == "c" else [block]
         real, *imag = (

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, SupportsIndex, cast
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -189,7 +189,7 @@ def transform(
         run = (
             functools.partial(_run_with_other_sign, chosen) if function.is_hermitian else chosen.run
         )
-        return cast(DistArray, computed_into(out, end, functools.partial(run, forward, x)))
+        return computed_into(out, end, functools.partial(run, forward, x))
 
 
 def _run_with_other_sign(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +58,7 @@ class _Round:
     def _transform(self, tiles: list[_Tile], memory: Memory) -> None:
         (source_dtype, sink_dtype), scale = self._dtypes, self._stage.scale
         for shape, sources, sinks in tiles:
-            values = memory.view(sources[0][0], source_dtype)
+            values: Any = memory.view(sources[0][0], source_dtype)
             if values.shape != shape:
                 values = np.zeros(shape, source_dtype)
                 for piece, place in sources:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from .... import _device, _geometry
-from ...._device import Array
+from ...._device import Array, GpuArray
 from ...._geometry.boxes import Box
 from ...._geometry.pieces import Buffer, Piece, c_strides, cells
 from ...._transport import Memory
@@ -29,8 +29,8 @@ class Resources:
     """Rounds `require` what they need while they are prepared. Then `provide` makes it."""
 
     def __init__(self) -> None:
-        self.scratch: Array = _device.aligned((0,), np.uint8, "gpu")
-        self._work_area: Array = self.scratch
+        self.scratch = _device.aligned((0,), np.uint8, "gpu")
+        self._work_area = self.scratch
         self._scratch_needed = self._work_needed = 0
         self._plans: dict[Batch, _Plan | None] = {}
 
@@ -79,7 +79,7 @@ def _moved(array: Array, offset: int) -> Array:
     return _device.view(array, (1,), array.dtype, offset, (array.itemsize,)) if offset else array
 
 
-def _enlarged(memory: Array, size: int) -> Array:
+def _enlarged(memory: GpuArray, size: int) -> GpuArray:
     if size <= memory.size:
         return memory
     if memory.size:
