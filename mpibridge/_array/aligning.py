@@ -1,6 +1,6 @@
 """Bringing the operands of an elementwise operation to where its result lies.
 
-Operands that lie alike cost no message. Those that are cut in other places, such as shifted views,
+Operands that lie alike cost no message. Operands that are cut elsewhere, such as shifted views,
 cost messages between the ranks that hold them, and no reduction.
 """
 
@@ -170,7 +170,7 @@ def _aligning(layout: Layout, operands: Sequence[object]) -> Collective:
 def part_on(operand: Any, layout: Layout, device: Device) -> Any:
     """What this rank needs of an operand for a result on `layout`. Collective if it is shifted."""
     if isinstance(operand, SCALARS):
-        return operand  # As it is, so that NumPy's rules for Python scalars apply.
+        return operand  # Unconverted, so that NumPy's rules for Python scalars apply.
     if not isinstance(operand, Base):
         box = alignment.needed(operand.shape, layout._box)
         return _device.put(operand[(*_geometry.slices(box), ...)], device)

@@ -61,11 +61,11 @@ class Base:
     _padded: Array
     _root: Self | None = None
     _place: Place | None = None
-    """Of a view: the array that owns the memory, and the view's elements within that."""
+    """A view's root is the array that owns the memory, and its place is its elements in there."""
     _link: Link | None = None
-    """Of a copy that stands in for a view."""
+    """The tie to its source, if this array is a copy that stands in for a view."""
     _links: dict[Place | None, dict[int, Source]] | None = None
-    """Of the owner of the memory: the links of such copies, by their place and their id."""
+    """The links of all such copies of this array's memory, by their place and their id."""
     _windows: tuple[Place, ...] = ()
     """Of the owner of the memory: the places that have a window open."""
 
@@ -250,7 +250,7 @@ def check_fits(
 ) -> None:
     """Make sure that the argument `name` has whichever properties are given.
 
-    Its blocks may be cut elsewhere than those of the `layout`, as a view's are.
+    The blocks of `u` may be cut elsewhere than the `layout` says, as a view's are.
     """
     if not (layout is None or u._layout is layout or u._layout._is_like_but_for_cuts(layout)):
         if u._layout._group is not layout._group:

@@ -47,8 +47,8 @@ def across(u: Base, axes: Shape, partial: Array, function: Callable[[Array], Arr
     group = u._layout._group
     line = u._layout._partition.line(group.rank, _dims(u, axes))
     row = partial.reshape(1, -1)
-    # An allgather takes all ranks, and needs partial results of one size. Those of ranks in
-    # different lines of the grid may differ.
+    # An allgather takes all ranks, and needs partial results of one size. The sizes may
+    # differ between the lines of the grid.
     if len(line) == group.size and row.nbytes * len(line) <= SMALL_BYTES:
         rows = function(_transport.allgather(row[0], group))
         return rows[group.rank if len(rows) > 1 else 0].reshape(partial.shape)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
     Element = typing_extensions.TypeVar("Element", bound=np.generic, default=Any, covariant=True)
 else:
-    Element = TypeVar("Element")  # It takes a default only from Python 3.13 on.
+    Element = TypeVar("Element")  # A default needs Python 3.13.
 
 
 # NumPy's stubs say that a ufunc of any array-like is an ndarray. For a generic type whose parameter
@@ -159,7 +159,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
         if list(order) != sorted(order):
             # `_with` could keep a memory order from Julia, which the transposed block lacks.
             layout = layout._anew(partition, layout._is_lopsided)
-        if isinstance(self, SparseMatrix):  # Its block has no transpose that takes an order.
+        if isinstance(self, SparseMatrix):  # A sparse block's transpose takes no order.
             return self._wrap(self._block if order[0] == 0 else self._block.T, layout)
         view = self._view(self._local.transpose(order), layout, places.whole(self.shape, order))
         if self._halo is not None:

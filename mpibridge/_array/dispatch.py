@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     is_compared: bool
     """Whether `dispatch` compares the ranks' arguments before the call."""
     is_hot: bool
-    """Whether it compares them by the digest, without a reduction."""
+    """Whether the arguments are compared by the digest, without a reduction."""
 
 
 FUNCTIONS: dict[Callable[..., Any], Entry] = {}

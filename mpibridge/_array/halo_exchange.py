@@ -121,7 +121,7 @@ class Halos(Base):
         """Add the halo's values to their owners, and zero them. Collective.
 
         It is the adjoint of `exchange_halo`. So the wall beside this rank's block keeps its values,
-        and gets those of its copies.
+        and its copies' values are added to them.
         """
         with self._collective("accumulate_halo", hot=True) as call:
             before_write(self)

@@ -53,7 +53,7 @@ class Layout:
         self._group = group
         self._migration = migration
         self._is_lopsided = is_lopsided
-        """Whether it comes from an index that has left some ranks much more than their share."""
+        """Whether an index has left some ranks much more than their share."""
         self._box = partition.box(group.rank)
         self._inner: Layout | None = None
 

@@ -1,4 +1,4 @@
-"""The ndarray methods that just call a NumPy function, and errors for those that we lack."""
+"""The ndarray methods that just call a NumPy function, and errors for the missing methods."""
 
 from __future__ import annotations
 

@@ -89,7 +89,7 @@ def _compute(ufunc: np.ufunc, operands: tuple[Any, ...], references: list[int]) 
             and temporaries.is_called_by_bytecode()
         ):
             result = operand._wrap(ufunc(*operands, out=operand)._local, operand._layout)
-            del operand._local  # If it was no temporary after all, its next use fails loudly.
+            del operand._local  # An operand that was no temporary then fails at its next use.
             break
     else:
         result = ufunc(*operands)

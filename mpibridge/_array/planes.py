@@ -36,7 +36,7 @@ _WRITING_METHODS = [
     *(f"__i{name}__" for name in _ARITHMETIC.split()),
 ]
 _WRITING_FUNCTIONS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
-"""Each writes into its first argument."""
+"""The functions that write into their first argument."""
 
 
 class _StaleValue:
@@ -146,7 +146,7 @@ class Plane:
 
     @property
     def flat(self) -> object:
-        """It is read-only while the plane is linked, since a write through it would go unseen."""
+        """The flat iterator, which is read-only while linked, since its writes would go unseen."""
         plain = self._mpibridge_plain()
         if isinstance(plain, np.ndarray) and self._link and self._link.is_live:
             plain.flags.writeable = False

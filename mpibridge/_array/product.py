@@ -54,7 +54,7 @@ def running_product(
 
 
 def _axis_to_share(partition: Partition, axes: Shape) -> int:
-    """The one of `axes` along which the ranks take turns, in a lap for each index of those before.
+    """The axis along which the ranks take turns, in a lap for each index of the earlier `axes`.
 
     It is the first that gives every rank a turn, so that there are fewer laps than ranks.
     """

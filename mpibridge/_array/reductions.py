@@ -10,7 +10,7 @@ from .reducing import Axis, Dtype, Mask, Out, Reduction, Request
 
 
 class Reductions(Base):
-    """Each is collective, and gives a `DistArray` if a split axis is left, else a plain value."""
+    """Collective methods. A result is a `DistArray` if a split axis is left, and else plain."""
 
     def sum(
         self,

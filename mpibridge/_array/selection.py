@@ -144,7 +144,7 @@ class Selection:
 
     @functools.cached_property
     def collecting(self) -> tuple[Shape, Move]:
-        """For what is no view: the shape that this rank collects, and the move from `stored`."""
+        """The shape of the copy that this rank collects, and the move from `stored`."""
         rank, shape = self.source._group.rank, self.stored.shape
         wanted = tuple(_mirror(box, shape, self._mirrored) for box in self._spread.boxes)
         return _geometry.extent(wanted[rank]), moves.from_blocks(self.stored, wanted, rank)

@@ -30,7 +30,7 @@ _REPLACE_TOP = (
     *(*_OPERATORS, "BINARY_SUBSCR", "COMPARE_OP", "LOAD_ATTR", "LOAD_METHOD"),
     *("PRECALL", "CALL", "CALL_KW", "BUILD_TUPLE", "BUILD_SLICE", "BINARY_SLICE"),
 )
-"""These take values from the top, and put at least one back."""
+"""The instructions that take values from the top of the stack, and put at least one back."""
 
 
 class Use(NamedTuple):

@@ -42,7 +42,7 @@ def _about(pid: int, name: str) -> bytes:
 def cores_per_rank() -> float:
     """This rank's share of the cores; under 1 when ranks have to take turns."""
     launch = settings.launch()
-    # A rank may be bound to its own cores; the launcher may use those of all ranks.
+    # A rank may be bound to its own cores; the launcher may use the cores of all ranks.
     cores = max(_allowed(0), _allowed(_launchers_pid(launch)))
     with contextlib.suppress(OSError, ValueError):  # No container, or one with no quota ("max").
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

@@ -9,7 +9,7 @@ Value = TypeVar("Value")
 
 
 class Memo(dict[Key, Value]):
-    """It starts afresh when it is full. A key may hold an ``id`` if the value holds that object."""
+    """A cache that empties when full. A key may hold an ``id`` if the value holds that object."""
 
     def __init__(self, most: int) -> None:
         self._most = most

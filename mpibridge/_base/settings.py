@@ -98,9 +98,9 @@ _LAUNCHERS = {
     ),
     "MPICH's mpiexec (Hydra)": ("PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", "MPI_LOCALRANKID"),
     "a PMI launcher": ("PMI_SIZE", "PMI_RANK", "PMI_LOCAL_SIZE", "PMI_LOCAL_RANK"),
-    # It starts all ranks on one node.
+    # gforker starts all ranks on one node.
     "MPICH's mpiexec.gforker": ("PMI_SIZE", "PMI_RANK", "PMI_SIZE", "PMI_RANK", "MPI_APPNUM"),
-    # It does not tell the job's size, so that is taken to be the least that it can be.
+    # PALS does not tell the job's size, so that is taken to be the least that it can be.
     "HPE's PALS": ("PALS_LOCAL_SIZE", "PALS_RANKID", "PALS_LOCAL_SIZE", "PALS_LOCAL_RANKID"),
     "Slurm's srun": (
         "SLURM_STEP_NUM_TASKS",

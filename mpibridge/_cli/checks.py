@@ -148,4 +148,4 @@ CHECKS: dict[str, Check] = {
 }
 
 MOVES = {name: CHECKS[name] for name in ("redistribution", "halos", "transforms", "cosines")}
-"""Those that the transport matters to."""
+"""The checks that depend on the transport."""

@@ -110,7 +110,7 @@ def examine() -> Report:
 
 
 def _transports(group: _runtime.Group, ranks: list[Report]) -> dict[str, dict[str, str]]:
-    """For each device that all ranks have, how they reach their node's others. Collective."""
+    """The transport within a node, for each device that all ranks have. Collective."""
     devices = get_args(Device) if all(row["gpu"] is not None for row in ranks) else ("cpu",)
     reasons = {device: _transport.obstacle(group, device) for device in devices if group.size > 1}
     return {d: {"name": "mpi" if why else "shared", "reason": why} for d, why in reasons.items()}
@@ -136,7 +136,7 @@ def _julia(library: str, problems: list[dict[str, str]]) -> dict[str, Any]:
 
 
 def _library_of_mpi_jl(project: Path) -> str | None:
-    """None if neither file sets it. Another project on Julia's load path still may."""
+    """The MPI library that the project's files name. If none, another on the load path may."""
     for name, keys in (("LocalPreferences.toml", []), ("Project.toml", ["preferences"])):
         with contextlib.suppress(OSError, ValueError, KeyError):
             table = tomllib.loads((project / name).read_text(encoding="utf-8-sig"))
@@ -162,7 +162,7 @@ def _own_gpu(problems: list[dict[str, str]]) -> dict[str, Any]:
         gpu = cuda.runtime.getDevice()
         name = cuda.runtime.getDeviceProperties(gpu)["name"].decode()
         row.update(gpu=gpu, gpu_name=name, pci_bus=cuda.Device(gpu).pci_bus_id)
-        _device.cupy().ones(2).sum().get()  # It compiles a kernel, which needs NVRTC.
+        _device.cupy().ones(2).sum().get()  # This compiles a kernel, which needs NVRTC.
         _ = cuda.cufft  # Unlike an import, the attribute also finds cuFFT in NVIDIA's wheel.
     except Exception as error:  # CuPy has no common class for all that can be missing.
         remedy = "Load the CUDA toolkit that this CuPy was built for, or install its extra ctk."

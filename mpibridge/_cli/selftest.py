@@ -99,7 +99,7 @@ def _check(part: str) -> Iterator[Result]:
     """Run a part on this job's ranks. Collective."""
     device, checks, direct, transport = PARTS[part]
     os.environ.update(MPIBRIDGE_CUDA_AWARE=str(int(direct)), MPIBRIDGE_TRANSPORT=transport)
-    comm = _runtime.communicator(None).Dup()  # Its ranks agree afresh on direct or staged.
+    comm = _runtime.communicator(None).Dup()  # To choose direct or staged afresh.
     if transport == "shared" and (reason := _transport.obstacle(_runtime.group_of(comm), device)):
         yield from (Result(part, name, "skipped", reason) for name in checks)
         return

@@ -31,7 +31,7 @@ from .copier import Copier, Copy, copying
 from .functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
 from .gate import admit, bare, check_raw_use, fetched, has_own_arithmetic, refuse_mask
 from .memory import aligned, clear, overlap, same_elements, spanned, view
-from .protocol import Array, GpuArray, Scalar
+from .protocol import Array, GpuArray
 from .streams import (
     Event,
     Stream,
@@ -54,7 +54,6 @@ __all__ = [
     "Copy",
     "Event",
     "GpuArray",
-    "Scalar",
     "Stream",
     "StreamOrder",
     "address",

@@ -125,7 +125,7 @@ def opaque(block: Same) -> Same:
 
 
 def check_kernels_take(block: Array) -> None:
-    """Raise CuPy's error for unaligned records on all ranks, also those with empty blocks."""
+    """Raise CuPy's error for unaligned records on all ranks, even with empty blocks."""
     if opaque(block) is not block:
         cupy().empty(3, block.dtype)[::2].copy()
 
@@ -151,12 +151,12 @@ def assign(target: Array, values: Array, where: Array | None = None) -> None:
 
 
 def checksum(block: Array) -> int:
-    """Of the bytes in C order, to tell whether an array has been changed."""
+    """A checksum of the bytes in C order, to tell whether an array has been changed."""
     return _summed(block, lambda tile: as_bytes(np.ascontiguousarray(tile)).data)
 
 
 def checksum_of_values(block: Array) -> int:
-    """Equal arrays give the same. Their bytes can differ, in pointers and in unused padding."""
+    """A checksum that equal arrays share, though their pointers and padding may differ."""
     if block.dtype.names:
         parts = [checksum_of_values(block[name]) for name in block.dtype.names]
         return zlib.crc32(repr(parts).encode())

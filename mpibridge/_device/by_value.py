@@ -21,14 +21,14 @@ def sort(block: Array, axis: int = -1) -> None:
 
 
 def argsort(block: Array, axis: int = -1) -> Array:
-    """Equal values keep their order, as they always do in CuPy."""
+    """A stable argsort: equal values keep their order, as they always do in CuPy."""
     if of(block) == "cpu":
         return block.argsort(axis, kind="stable")
     return block.argsort(axis) if block.size else cupy().empty(block.shape, np.intp)
 
 
 def searchsorted(table: Array, values: Array, side: Literal["left", "right"]) -> Array:
-    """On the device of `table`. CuPy's reads before the start of an empty one."""
+    """Search on the device of `table`. CuPy's own reads before the start of an empty table."""
     if of(table) == "cpu":
         return table.searchsorted(values, side)
     if not table.size:

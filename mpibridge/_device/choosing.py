@@ -67,7 +67,7 @@ def choose() -> None:
         cuda.Device(current or _chosen).use()
         _thread.has_chosen = True
         return
-    # Arrays that the program has already made would not mix with those on another GPU.
+    # Arrays that the program has already made would not mix with arrays on another GPU.
     stuck = not current and own_gpu() and cupy().get_default_memory_pool().used_bytes()
     device = cuda.Device(current if current or stuck else own_gpu())
     device.use()

@@ -124,7 +124,7 @@ def _table_shape(ndim: int) -> tuple[int, int]:
 def _kernel(
     ndim: int, itemsize: int, alignment: int, real_bytes: int, is_long: bool
 ) -> Callable[..., None]:
-    """It scales real numbers of `real_bytes` each. If that is 0, it copies bytes."""
+    """A kernel that scales real numbers of `real_bytes` each, or copies bytes if that is 0."""
     source = _SOURCE.format(
         ndim=ndim,
         capacity=_table_shape(ndim)[0],

@@ -31,7 +31,7 @@ def where(condition: Array, x: Any, y: Any) -> Array:
 
 
 def clip(block: Any, low: Any, high: Any) -> Array:
-    """CuPy's drops a NaN that is a bound."""
+    """As `numpy.clip`. CuPy's own drops a NaN that is a bound."""
     if _on_cpu(block, low, high):
         return np.clip(block, low, high)
     result = block = cupy().asarray(block)
@@ -52,7 +52,7 @@ def clipping(
 
 
 def angle(block: Array, deg: bool) -> Array:
-    """CuPy's takes a real number's sign alone, which is wrong for -0.0 and NaN."""
+    """As `numpy.angle`. CuPy's own goes by a real number's sign, and so fails -0.0 and NaN."""
     if _on_cpu(block) or block.dtype.kind != "f":
         return xp_of(block).angle(block, deg)
     radians = call(np.arctan2, "gpu", [0, block], {})
@@ -112,7 +112,7 @@ def scan(name: str, block: Array, axis: int) -> None:
     CuPy multiplies as a tree. Two large factors then overflow where the running product is zero.
     """
     if not _on_cpu(block) and name == "cumsum" and block.dtype == np.float16:
-        block[...] = block.cumsum(axis, np.float32)  # Its partial sums could overflow too.
+        block[...] = block.cumsum(axis, np.float32)  # Half-precision sums could overflow too.
     elif _on_cpu(block) or name == "cumsum" or block.dtype.kind not in "fc":
         getattr(xp_of(block), name)(block, axis=axis, dtype=block.dtype, out=block)
     elif block.size:

@@ -14,11 +14,11 @@ Value = TypeVar("Value")
 _NUMBERS = frozenset({bool, int, float, complex})
 
 _LABELLED = ("pandas", "xarray", "dask")
-"""Their arrays take part in ufuncs, but their values mean the same without their labels."""
+"""Libraries whose arrays take part in ufuncs, but mean the same without their labels."""
 
 
 def has_own_arithmetic(value: object) -> bool:
-    """Whether its values alone could mean something else, as those of an array with units do."""
+    """Whether the bare numbers of `value` could mean something else, as with units."""
     kind = type(value)
     method = getattr(kind, "__array_ufunc__", np.ndarray.__array_ufunc__)
     if method is np.ndarray.__array_ufunc__ or of(value) == "gpu" or _is_plane(value):
@@ -27,7 +27,7 @@ def has_own_arithmetic(value: object) -> bool:
 
 
 def _is_plane(value: object) -> bool:
-    """Whether it is a copy of part of a `DistArray`, which can tell that it is out of date."""
+    """Whether `value` is a copy of part of a `DistArray`, which can tell that it is out of date."""
     return hasattr(type(value), "_mpibridge_plain")
 
 
@@ -43,7 +43,7 @@ def refuse_mask(value: object) -> None:
 
 
 def _hides_values(value: np.ma.MaskedArray[tuple[int, ...], np.dtype[np.generic]]) -> bool:
-    """Readers such as netCDF4 give masked arrays in which nothing is masked."""
+    """Whether anything is masked. Readers such as netCDF4 give masks that hide nothing."""
     return bool(np.ascontiguousarray(value.mask).reshape(-1).view(bool).any())
 
 

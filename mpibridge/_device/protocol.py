@@ -111,5 +111,3 @@ class GpuArray(Protocol):
 
 Array = NDArray[Any] | GpuArray
 """A NumPy or a CuPy array."""
-
-Scalar = complex | np.generic

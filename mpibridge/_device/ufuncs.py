@@ -116,11 +116,11 @@ def scalar(ufunc: np.ufunc, value: Any, dtype: np.dtype[np.generic]) -> np.gener
     except OverflowError:
         if ufunc not in _COMPARISONS:
             raise
-        return np.float64(np.inf if value > 0 else -np.inf)  # It is beyond all of the array.
+        return np.float64(np.inf if value > 0 else -np.inf)  # Beyond every element.
 
 
 def _check_exponents(exponents: Array, mask: Array | bool) -> None:
-    """For an array of signed exponents this waits for the GPU."""
+    """Refuse negative integer exponents. For a signed array this waits for the GPU."""
     if exponents.dtype.kind == "i" and ((exponents < 0) & mask).any():
         raise ValueError("Integers to negative integer powers are not allowed.")
 

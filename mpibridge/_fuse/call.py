@@ -62,7 +62,7 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
                 symbol.check_alive()
             if out is not None:
                 raise cannot("a call with out= inside another fused function", "Use its result.")
-            return call_on_symbols(function, args, options)  # It joins the caller's formula.
+            return call_on_symbols(function, args, options)  # Part of the caller's formula.
         results: list[Result] = []
         with tracing():
             placed = _placed(call_on_symbols(function, args, options), out, results)

@@ -51,7 +51,7 @@ def slices(box: Box) -> tuple[slice, ...]:
 
 
 def view_index(box: Box) -> tuple[slice | EllipsisType, ...]:
-    """As `slices`, but it gives a view even of an array with no axes."""
+    """The index of a box, which gives a view even of an array with no axes."""
     return *slices(box), ...
 
 
@@ -96,7 +96,7 @@ def tile_shape(shape: Shape, elements: int, uncut: Collection[int] = (), run: in
 
 
 def tiles(shape: Shape, tile: Shape) -> Iterator[Box]:
-    """Cover `shape` with tiles, in C order. Those at the far edges may be smaller."""
+    """Cover `shape` with tiles, in C order. Tiles at the far edges may be smaller."""
     return itertools.product(
         *(
             [(start, min(start + step, n)) for start in range(0, n, step)]

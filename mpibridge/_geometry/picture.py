@@ -12,7 +12,7 @@ _SHOWN = 6
 """The most parts that are drawn along one dimension of the grid."""
 
 Cell = tuple[int | None, list[str]]
-"""A rank, or None for those that are left out, and the lines that describe it."""
+"""A rank, or None for the ranks that are left out, and its lines of text."""
 
 
 def sizes(partition: Partition) -> tuple[int, int, int]:

@@ -17,7 +17,7 @@ class Place:
 
     ranges: tuple[range, ...]
     axes: tuple[int | None, ...]
-    """For each axis of the view, that of `ranges`. It is None for a new axis."""
+    """For each axis of the view, its position in `ranges`, or None for a new axis."""
     fingerprint: int = 0
     """Of the indices that have cut split axes on the way to this view. 0 if none has."""
     frame: Place | None = None

@@ -77,14 +77,14 @@ class Reshaping(NamedTuple):
     """A reshape onto even slabs. In C order, a new block is a few runs of the old array.
 
     Both shapes start with the same number of elements before any split, such as the components of
-    a field. The runs are counted within one of those.
+    a field. The runs are counted within one component.
     """
 
     new: Partition
     outer: Shape
-    """Those leading axes of the old shape."""
+    """The leading axes of the old shape, which count the components."""
     inner: Shape
-    """Its other axes."""
+    """The other axes of the old shape."""
     runs: int
     """The number of runs in each block."""
 

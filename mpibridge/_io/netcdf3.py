@@ -16,7 +16,7 @@ MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _TYPE_BYTES = dict(enumerate([1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8], start=1))
 """The size of a value, by the number that the header has for its type."""
 _MOST_ITEMS = 1_000_000
-"""Of dimensions, of variables, or of one variable's attributes."""
+"""The limit on a file's dimensions, on its variables, and on one variable's attributes."""
 
 
 def check_whole(file: io.BufferedReader, dataset: Dataset, starts: list[int]) -> None:

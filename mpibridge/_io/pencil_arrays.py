@@ -46,7 +46,7 @@ class PermutedSource(Source):
         self.seen, self.dtype = stored.seen, dtype
         self.shape = tuple(stored.shape[axis] for axis in self._back)
         chunks = stored.chunks or (1,) * len(axes)
-        if max(chunks, default=1) == 1:  # It is contiguous, so whole planes are best.
+        if max(chunks, default=1) == 1:  # The data is contiguous, so whole planes are best.
             chunks = (1, *stored.shape[1:])
         self.chunks = tuple(chunks[axis] for axis in self._back)
 

@@ -16,7 +16,7 @@ from . import raw
 def rounds(u: DistArray) -> Iterator[list[tuple[Box, Array]]]:
     """What this rank is to write in each round: a box with its values, or nothing. Collective.
 
-    Ranks write their own blocks, unless those interleave finely in the file. Then the array is cut
+    Ranks write their own blocks, unless blocks interleave finely in the file. Then the array is cut
     into contiguous tiles, and in each round every rank collects one tile from its owners.
     """
     partition, group = u.layout._partition, u.layout._group

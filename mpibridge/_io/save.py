@@ -51,7 +51,7 @@ def save(path: Path, u: DistArray | Mapping[str, object], *, name: str | None = 
         them. They must be the same on every rank. Masked values and units are refused.
     name : str, optional
         The HDF5 dataset, ``"data"`` by default. If given, the file's other datasets are kept,
-        also those that another job adds meanwhile. A dataset that is replaced keeps the attributes
+        even if another job adds them meanwhile. A dataset that is replaced keeps the attributes
         and dimension scales that still hold, so not NetCDF's packing.
 
     Examples

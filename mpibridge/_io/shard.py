@@ -79,7 +79,7 @@ class Shard:
         """This rank's files in turn, each with the range of its rows. Entering is collective.
 
         There may be too many to keep open. Only the first and the last can be another rank's too,
-        so all ranks open those together. Under "off", the others must not change from now on.
+        so all ranks open these two together. Under "off", no other file may change from now on.
         """
         (start, stop), starts, paths = self._layout._box[0], self._starts, self._paths
         mine = [i for i in range(len(paths)) if max(start, starts[i]) < min(stop, starts[i + 1])]

@@ -12,7 +12,7 @@ from pathlib import Path
 from .. import _runtime
 from .._base import settings
 
-# It runs in a process of its own, so that asking does not start MPI in this one.
+# The probe runs in a process of its own, so that asking does not start MPI in this one.
 _PROBE = """
 import mpi4py
 mpi4py.rc.initialize = False

@@ -1,4 +1,4 @@
-"""The functions that ask what an array is like, and those that make another like it."""
+"""The functions that ask what an array is like, or that make another like it."""
 
 from __future__ import annotations
 

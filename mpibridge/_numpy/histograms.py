@@ -117,7 +117,7 @@ def _add_up(totals: Array, bins: Array, weights: Array | None) -> None:
     xp = _device.xp_of(totals)
     if weights is not None:
         _device.write_at(np.add, totals, (bins,), weights.astype(totals.dtype, copy=False).ravel())
-    elif xp is np and totals.size <= bins.size:  # It is faster, but makes a new table each time.
+    elif xp is np and totals.size <= bins.size:  # bincount is faster, but allocates a table.
         totals += np.bincount(bins, minlength=totals.size)
     else:
         ones = xp.broadcast_to(xp.ones(1, totals.dtype), bins.shape)

@@ -50,7 +50,7 @@ def merged(values: Array, runs: Iterable[slice]) -> Array:
         _device.sort(values)
         return values
     if not _is_compiled(values):
-        values.sort(kind="stable")  # It finds the runs by itself.
+        values.sort(kind="stable")  # A stable sort finds the runs by itself.
         return values
     ends, spare = [0, *(run.stop for run in runs)], np.empty_like(values)
     while len(ends) > 2:

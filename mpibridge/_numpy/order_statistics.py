@@ -68,7 +68,7 @@ def _equal_range(ordered: Array, values: Array) -> Positions:
 
 
 def _weighted_median(offers: Any) -> Array:
-    """Of each column. There is a row for each rank."""
+    """The weighted median of each column. There is a row for each rank."""
     offers = np.take_along_axis(offers, offers["value"].argsort(axis=0), axis=0)
     weights = offers["weight"].cumsum(axis=0)
     return np.take_along_axis(offers, (2 * weights >= weights[-1]).argmax(0, keepdims=True), axis=0)

@@ -109,7 +109,7 @@ _MODES: dict[str, Callable[..., None]] = {
     "mean": functools.partial(_statistic, np.mean),
     "median": functools.partial(_statistic, np.median),
 }
-"""Each takes a margin, and its value of the mode's one option, or None."""
+"""For each mode, a function of a margin and of its value of the mode's one option, or None."""
 
 
 def _pairs(values: ArrayLike | dict[int, ArrayLike], ndim: int) -> NDArray[Any]:

@@ -202,7 +202,7 @@ def _write(ufunc: np.ufunc | None, u: DistArray, key: object, value: AnyArray | 
     with u._layout._group.agreeing("writing through index arrays"):
         if failures:
             raise failures[0]
-    u[index.slices] = moveaxis(table, range(count), index.axes)  # It may be a copy.
+    u[index.slices] = moveaxis(table, range(count), index.axes)  # `table` may be a copy.
 
 
 @BY_VALUE.collective(operator.setitem)

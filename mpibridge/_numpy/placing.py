@@ -69,7 +69,7 @@ def allocated(like: DistArray, partition: Partition, dtype: DTypeLike | None = N
 
 
 def resized(u: DistArray, shape: Shape) -> Partition:
-    """Split along the same axes as `u`, and evenly along those whose length changes."""
+    """Split along the same axes as `u`, and evenly along any whose length changes."""
     old = u._layout._balanced if math.prod(shape) > u.size else partition_of(u)
     return old.resplit(shape, old.axes)
 

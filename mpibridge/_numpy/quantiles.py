@@ -50,7 +50,7 @@ _METHODS: dict[str, Callable[[Array, Array], Array]] = {
 """Where the quantile `q` lies among `n` sorted values, by Hyndman and Fan's definitions."""
 
 _PICKING = {"inverted_cdf", "closest_observation", "lower", "higher", "nearest"}
-"""These give one of the values, and never interpolate."""
+"""The methods that give one of the values, and never interpolate."""
 
 
 class _Request:

@@ -1,4 +1,4 @@
-"""The reductions that are methods, and those that are made of them."""
+"""The reductions that are methods, and the functions that are made of them."""
 
 from __future__ import annotations
 

@@ -85,7 +85,7 @@ def _open_mpi(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
     if not hasattr(lib, "MPIX_Query_cuda_support"):
         return None, "The library calls itself Open MPI, but has no MPIX_Query_cuda_support."
     answer = lib.MPIX_Query_cuda_support()
-    if _major(banner) >= 5:  # It tells whether the CUDA accelerator was selected for this run.
+    if _major(banner) >= 5:  # The answer is whether this run selected the CUDA accelerator.
         if answer:
             return True, "Open MPI's MPIX_Query_cuda_support says that this run supports CUDA."
         return False, (

@@ -1,8 +1,8 @@
 """Noticing ranks that disagree on a hot path, where they make no reduction.
 
-Every rank adds each such call to a running sum, the digest. It is the tag of all messages, so those
-of ranks that disagree never meet, and the next agreement compares it. A rank that has waited long
-tells its peers where it stands, and one that is waiting too can then prove a mismatch.
+Every rank adds each such call to a running sum, the digest. It tags all messages, so ranks that
+disagree never get each other's data, and the next agreement compares it. A rank that has waited
+long tells its peers where it stands, and one that is waiting too can then prove a mismatch.
 """
 
 from __future__ import annotations

@@ -96,7 +96,7 @@ def farewell() -> None:
 
 
 def _was_uncaught(error: BaseException) -> bool:
-    """Tell it from one that a test runner or a shell has stored in `sys.last_value`."""
+    """Whether `error` ended the program. Test runners and shells also set `sys.last_value`."""
     trace = error.__traceback__
     if trace is None or hasattr(sys, "ps1"):
         return False

@@ -227,7 +227,7 @@ class Group:
             self._unanswered.append(self._vote(self._comm, True, 0, raced=True))
 
     def _after_fork(self) -> None:
-        self.lock = CallLock(self.size == 1, self._end_after_race)  # Its holder is not here.
+        self.lock = CallLock(self.size == 1, self._end_after_race)  # A fork has no other thread.
         self.call, self.has_agreed = None, False
         if self.size > 1:
             self._refusal = (

@@ -1,4 +1,4 @@
-"""Changing the class of an mpi4py object, to and from those that `mpibridge.mpi.wrap` makes."""
+"""Changing the class of an mpi4py object, to and from a class of `mpibridge.mpi.wrap`."""
 
 from __future__ import annotations
 

@@ -86,7 +86,7 @@ class _Segments:
 
 
 class GpuWorkSpace(SharedWorkSpace):
-    """Each rank's segment lies on the GPU that is current when the group first asks for one."""
+    """A segment for each rank, on the GPU that is current when the group first asks for one."""
 
     place = "on GPUs that the node's ranks share"
 

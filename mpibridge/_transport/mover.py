@@ -22,7 +22,7 @@ MOST_ROOM = {"cpu": 2**22, "gpu": 2**28}
 """The bytes of a work space that a move uses. On the CPU they are few, and stay in the cache."""
 
 _SPARE_ROOM = 2**16
-"""For the gaps between parcels."""
+"""The bytes that are set aside for the gaps between parcels."""
 
 
 class Task(NamedTuple):
@@ -114,7 +114,7 @@ class Mover:
     def _route_through(
         self, shared: SharedWorkSpace | None, theirs: dict[int, Slot], ours: dict[int, Slot]
     ) -> _Route:
-        """It is kept until the slots change, or the work space grows and so moves."""
+        """The route, which is kept until the slots change, or the work space grows and so moves."""
         buffers = shared.buffers if shared and theirs else None
         if self._route is None or self._route.buffers is not buffers or self._route.slots != theirs:
             rounds, kept, sides = [], self._kept, (self._outgoing, self._incoming)

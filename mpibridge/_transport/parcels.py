@@ -40,7 +40,7 @@ def places(parcels: Sequence[Array], memory: Array, start: int = 0) -> list[Arra
 class Shipment:
     """Packs parcels, sends them and unpacks them, as often as it is started.
 
-    The `kept` copies are made on the way. With `add` the values are added to those of the targets.
+    The `kept` copies are made on the way. With `add` the values are added to the targets.
     With `snapshot` the sources may change before `finish`.
     """
 

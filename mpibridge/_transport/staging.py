@@ -74,7 +74,7 @@ def _receiving(comm: Intracomm, tag: int, parts: Iterator[Part]) -> Iterator[Req
             yield comm.Irecv(data, peer, tag)
             continue
         if uploaded:
-            uploaded.synchronize()  # Its buffer is free again.
+            uploaded.synchronize()  # The last upload's buffer is free again.
         host = _device.pinned_bytes(data.nbytes)
         yield comm.Irecv(host, peer, tag)
         uploaded = _device.upload(host, data)

@@ -42,7 +42,7 @@ class Transport:
     def memory(self) -> Memory:
         """Ask anew in each call, since a shared work space moves when another plan enlarges it."""
         if self.work_space.node:
-            # It raises if the communicator was freed, or this is a forked process.
+            # Reading `comm` raises if the communicator was freed, or this is a forked process.
             self._group.comm  # noqa: B018
         if self._buffers is not self.work_space.buffers:
             self._bind()

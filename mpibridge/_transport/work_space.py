@@ -15,17 +15,17 @@ from .._geometry.pieces import WORK, Buffer
 
 
 class WorkSpace(Protocol):
-    """It holds nothing between calls, and only the thread that holds the group's lock uses it."""
+    """Scratch memory that holds nothing between calls. Using it takes the group's lock."""
 
     node: frozenset[int]
     """The ranks that reach each other's work space."""
 
     place: str
-    """Where it lies, in words."""
+    """Where the memory lies, in words."""
 
     @property
     def buffers(self) -> Mapping[Buffer, Array]:
-        """Those of this rank and of its `node`. If they move, this becomes another object."""
+        """The buffers of this rank and its `node`. If they move, this becomes another object."""
 
     def meet(self, peers: Sequence[int]) -> object:
         """Wait until these ranks of the `node` meet this one, and see what they have written.
@@ -38,7 +38,7 @@ class WorkSpace(Protocol):
 
 
 class PrivateWorkSpace:
-    """One plan's own, on the heap or on a GPU."""
+    """One plan's own work space, on the heap or on a GPU."""
 
     node: frozenset[int] = frozenset()
 

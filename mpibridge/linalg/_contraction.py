@@ -97,7 +97,7 @@ class Contraction:
     def __init__(self, name: str, terms: Sequence[Term], output: str) -> None:
         self._name, self._terms, self._output = name, terms, output
         self._lengths = dict.fromkeys(output, 1) | label_lengths(name, terms)
-        self._labels = list(self._lengths)  # Those of the output come first.
+        self._labels = list(self._lengths)  # The output's labels come first.
         self._distributed = [term for term in terms if isinstance(term.array, DistArray)]
         for label in self._lengths:
             spanning = (term for term in self._distributed if label in self._spanned(term))

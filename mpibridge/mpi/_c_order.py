@@ -92,7 +92,7 @@ def _datatype(given: Datatype | str | None, dtype: np.dtype[np.generic], op: Op 
             return datatype
     if np.dtype(given) != np.float16 or (op is not None and op.is_predefined):
         raise TypeError(f"this MPI has no datatype for {np.dtype(given)}. Convert it with .astype.")
-    return _datatype(None, np.dtype(np.uint16), op)  # It moves the same bits.
+    return _datatype(None, np.dtype(np.uint16), op)  # uint16 moves the same bits.
 
 
 def _is_too_long(spec: Spec) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def _wildcards(source: int | None, tag: int | None) -> tuple[int, int]:
-    """Their values differ between MPIs, and are not known until one is loaded."""
+    """Replace None by ``ANY_SOURCE`` and ``ANY_TAG``, which are unknown until MPI is loaded."""
     mpi = _runtime.mpi()
     return mpi.ANY_SOURCE if source is None else source, mpi.ANY_TAG if tag is None else tag
 

@@ -32,7 +32,7 @@ def _all(name: str, requests: Requests, statuses: list[MPI.Status] | None) -> bo
     try:
         done: bool = getattr(mpi.Request, name)(_plain(requests), statuses)
     except mpi.Exception as error:
-        # One failed message must not lose those that have arrived beside it.
+        # One failed message must not lose the messages that have arrived beside it.
         if error.error_class == mpi.ERR_IN_STATUS:
             sound = [i for i in range(len(requests)) if statuses[i].error == mpi.SUCCESS]
             _finish(requests, sound, [statuses[i] for i in sound])
@@ -70,7 +70,7 @@ def Testall(requests: Requests, statuses: list[MPI.Status] | None = None) -> boo
 def Waitsome(requests: Requests, statuses: list[MPI.Status] | None = None) -> list[int] | None:
     """Wait for at least one of `requests`, which may be mpi4py's too. Not collective.
 
-    It gives the indices of those that it has completed, or None if none was active.
+    The result lists the indices of the completed requests, or is None if none was active.
     """
     return _some("Waitsome", requests, statuses)
 

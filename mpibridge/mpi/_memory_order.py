@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def prepare(name: str, comm: Comm, arguments: dict[str, Any]) -> list[Buffer] | None:
-    """Check all buffers, and put what MPI can take in the place of those on a GPU.
+    """Check all buffers, and replace each GPU buffer by one that MPI can take.
 
     Gives None if the call has no GPU buffer at all, not even one that this rank ignores.
     """

@@ -167,7 +167,7 @@ class PartitionedRequest(PersistentRequest):
         self._missing = {index for parts in self._parts for index in range(len(parts))}
 
     def _deliver_parts(self, indices: set[int]) -> None:
-        """Each only once, since the program may change a part as soon as it has arrived."""
+        """Deliver each part only once, since the program may change it as soon as it arrives."""
         for buffer, parts in zip(self._buffers, self._parts, strict=True):
             for index in indices & self._missing:
                 buffer.deliver(part=parts[index])

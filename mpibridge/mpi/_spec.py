@@ -45,7 +45,7 @@ class Spec(NamedTuple):
     displacements: Any
     datatypes: Any
     runs: list[Run]
-    """Those that are not empty."""
+    """The runs that are not empty."""
 
     def of(self, memory: object) -> list[Any]:
         """As an argument for mpi4py."""

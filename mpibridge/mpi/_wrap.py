@@ -32,7 +32,7 @@ def wrap(comm: None = None) -> Intracomm: ...
 @overload
 def wrap(comm: CommType) -> CommType: ...
 def wrap(comm: Comm | None = None) -> Comm:
-    """That communicator, with methods that also take CuPy arrays on any MPI. Not collective.
+    """The communicator, with methods that also take CuPy arrays on any MPI. Not collective.
 
     What mpi4py accepts means what it means there, memory order included. A call waits for the GPU,
     and stages its buffers through the host unless MPI is known to take them. A call with a GPU
@@ -95,7 +95,7 @@ def _constant(name: str, plain: type) -> Comm:
 
 
 def _signature(plain: type, name: str) -> inspect.Signature:
-    """That of mpi4py's own method, which a user's subclass may hide behind ``*args``."""
+    """The signature of mpi4py's own method, which a subclass may hide behind ``*args``."""
     own = next(base for base in plain.__mro__ if base.__module__ == "mpi4py.MPI")
     return inspect.signature(getattr(own, name))
 

@@ -100,7 +100,7 @@ def _operands(in1: object, in2: object) -> tuple[AnyArray, AnyArray]:
 
 
 def _convolved_axes(first: Shape, second: Shape, axes: Integers, mode: Extent) -> Shape:
-    """Those of `axes` that need a transform. A length of 1 only multiplies, as in broadcasting."""
+    """The `axes` that need a transform. A length of 1 only multiplies, as in broadcasting."""
     named = check_axes(axes, len(first))
     if not named:
         raise ValueError("axes is empty. Name at least one axis to convolve.")
@@ -182,7 +182,7 @@ def _circular(
 
 
 def _product(ah: DistArray, bh: DistArray) -> DistArray:
-    """It overwrites `ah`, unless that is broadcast."""
+    """The product of two spectra, in the memory of `ah` unless that is broadcast."""
     if ah.shape == np.broadcast_shapes(ah.shape, bh.shape):
         ah *= bh
     else:

@@ -59,8 +59,8 @@ def shell_spectrum(
         an axis with a point on its boundary (kinds ``dct1``, ``dct3`` and ``dst3``), that point
         counts half unless the plan's norm is ``"ortho"``.
     counts : numpy.ndarray
-        The modes of one component. Those that a real transform leaves out for their symmetry are
-        counted, and those that dealiasing drops are not.
+        The modes of one component. Modes that a real transform leaves out for their symmetry are
+        counted, and modes that dealiasing drops are not.
     """
     ours = _stacked(uh)
     theirs = ours if other is None else _stacked(other)

@@ -1,1 +1,1 @@
-"""The engines that run a transform: the native one, PencilFFTs, and those built on others."""
+"""The engines that run a transform: the native one, PencilFFTs, and wrappers of both."""

@@ -14,7 +14,7 @@ def make(name: str, transform: Transform, bands: Bands | None = None) -> Transfo
     """The engine called `name`, for one transform. It keeps only the modes in `bands`, if given."""
     physical = transform.physical
     if name == "native" and len(physical.shape) > 1:
-        return native.NativeEngine(transform, bands)  # It skips the modes that are dropped.
+        return native.NativeEngine(transform, bands)  # This engine skips the dropped modes.
     if bands is not None:
         shape = spectral_shape(physical.shape, transform.halved)
         full = physical._with(rotated(physical._partition, shape, transform.axes, 1))

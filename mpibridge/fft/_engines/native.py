@@ -26,7 +26,7 @@ from . import explain as _explain
 CACHED_PROGRAMS = 8
 
 Strides = tuple[Shape | None, Shape | None]
-"""Of the input and the result. None stands for C order."""
+"""The strides of the input and of the result. None stands for C order."""
 
 
 class Program(NamedTuple):

@@ -43,7 +43,7 @@ def _obstacle_on_gpus(transform: Transform, partitions: list[Partition]) -> str:
         return "PencilFFTs has cosine and sine transforms only on the CPU"
     for p in partitions:
         if any(a is not None and p.shape[a] < n for a, n in zip(p.axes, p.grid, strict=True)):
-            # It would wrap the null pointer of an empty CuArray, which CUDA.jl refuses.
+            # PencilFFTs would wrap the null pointer of an empty CuArray, which CUDA.jl refuses.
             return "a rank's block is empty at some stage, and PencilFFTs needs the CPU for that"
     return ""
 

@@ -17,4 +17,4 @@ class Kernel(Protocol):
         """Do all that can be done before the buffers are known."""
 
     def describe(self, stage: Stage) -> str:
-        """How it computes a stage, for `Plan.explain`."""
+        """How the kernel computes a stage, for `Plan.explain`."""

@@ -99,7 +99,7 @@ def _function(transform: AxisTransform) -> Callable[[Values], Values]:
     if isinstance(kind, Fourier):
         norm = "backward" if kind.sign < 0 else "forward"
         return functools.partial(getattr(np.fft, kind.value), n=n, axis=axis, norm=norm)
-    import scipy.fft  # It takes a third of a second.
+    import scipy.fft  # The import takes a third of a second.
 
     function = scipy.fft.dst if kind.sine else scipy.fft.dct
 

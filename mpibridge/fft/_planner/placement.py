@@ -3,7 +3,7 @@
 A transpose needs no pass of its own. Either the stage before it *pushes*: it writes each piece to
 the rank that needs it next. Or the stage after it *pulls*: it reads each piece from the rank that
 made it. The first transpose pushes and the last pulls, so the stages between them can work in
-place, and one block of work space is enough. A transpose between those two needs a second block.
+place, and one block of work space is enough. Any further transpose needs a second block.
 """
 
 from __future__ import annotations

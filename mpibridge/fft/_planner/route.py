@@ -82,7 +82,7 @@ def _unsplit(
     wanted = goal.axes[dim] if here.grid == goal.grid else None
 
     def merit(other: int) -> tuple[bool, bool, int]:
-        if other in pending:  # It must be moved again, at best by the move to the goal.
+        if other in pending:  # This split must move again, at best by the move to the goal.
             return False, other not in goal.split, here.shape[other]
         return True, other == wanted, here.shape[other]
 

@@ -85,7 +85,7 @@ class _Writer:
     def pushing(self, rounds: Sequence[Round]) -> Iterator[Step]:
         for i, round in enumerate(rounds):
             if i >= 2:
-                yield from _waiting(rounds[i - 2])  # It has used the same buffer.
+                yield from _waiting(rounds[i - 2])  # That round used the same buffer.
             yield from self.compute(round.region, sinks=round.pieces)
             yield from _posting(round)
         for round in rounds[-2:]:
@@ -98,7 +98,7 @@ class _Writer:
             yield from _waiting(round)
             yield from self.compute(round.region, sources=round.pieces)
             if i + 2 < len(rounds):
-                yield from _posting(rounds[i + 2])  # It will use the same buffer.
+                yield from _posting(rounds[i + 2])  # That round will use the same buffer.
 
     def compute(
         self, region: Box, sources: list[Piece] | None = None, sinks: list[Piece] | None = None
