@@ -198,8 +198,8 @@ def capped(mebibytes=512, seconds=20):
         signal.signal(signal.SIGVTALRM, handler)
 
 
-STOPPED_CLOCK = """import time, types; from mpibridge._runtime import _watchdog
-_watchdog.time = types.SimpleNamespace(sleep=time.sleep, monotonic=lambda: 0)
-def start_clock(): _watchdog.time = time
+STOPPED_CLOCK = """import time, types; from mpibridge._runtime import watchdog
+watchdog.time = types.SimpleNamespace(sleep=time.sleep, monotonic=lambda: 0)
+def start_clock(): watchdog.time = time
 """
 """Lines for a job in which MPIBRIDGE_TIMEOUT cannot run out until it calls ``start_clock()``."""
