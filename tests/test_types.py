@@ -42,6 +42,7 @@ mb.fft.dctn(u, type=3, engine="julia")
 mb.spectral.convolve(u, np.ones((3, 3)), mode="same")
 mb.map_overlap(np.sqrt, u, 1, mode=["wrap", "mirror"])
 mb.shard("*.npy", policy="file")
+k, energy = mb.spectral.shell_spectrum(plan.forward(u), plan)
 """
 
 REFUSED = """

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _device, _geometry, _runtime
-from .._device import Array
-from .base import Base
+from .base import Base, Outcome
 from .links import after_write, before_write, root_of, within
 from .selection import Selection
 from .window_memory import WindowMemory
@@ -31,7 +30,7 @@ class Window:
     def __init__(self, u: Base, window: Win) -> None:
         self._u, self._window = u, window
 
-    def get(self, index: Any) -> Array:
+    def get(self, index: Any) -> Outcome:
         """A copy of ``u[index]``, as a plain array on the array's device. Not collective."""
         selection = self._select(index)
         values = np.empty(selection.stored.shape, self._u.dtype)

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _device, _geometry, _runtime
 from .._array import DistArray
 from .._array.layout import Layout
 from .._base.choices import DeviceChoice, Policy
-from .._device import Array
 from .._geometry.boxes import Partition, Shape
 from .._runtime import Collective
 from .load import Path, fill, open_source, open_together
@@ -56,7 +56,7 @@ class Shard:
 
     def _blocks(
         self, call: str, size: int, count: int, device: DeviceChoice | None
-    ) -> Iterator[Array]:
+    ) -> Iterator[Any]:
         """This rank's rows in `count` blocks of up to `size`. Taking each is collective."""
         (start, stop), row = self._layout._box[0], self._layout.shape[1:]
         with self._files(call) as files:
@@ -127,7 +127,7 @@ class Shard:
         (block,) = self._blocks("load of a shard", self._layout.shape[0], 1, device)
         return block if self.policy == "off" else DistArray._wrap(block, self._layout)
 
-    def batches(self, size: int, *, device: DeviceChoice | None = None) -> Iterator[Array]:
+    def batches(self, size: int, *, device: DeviceChoice | None = None) -> Iterator[NDArray[Any]]:
         """This rank's rows as plain arrays of `size` rows, read one at a time. Collective.
 
         Every rank gets the same number of batches. So the last ones may be short, or empty.

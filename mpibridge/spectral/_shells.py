@@ -34,7 +34,7 @@ def shell_spectrum(
     *,
     other: Spectra | None = None,
     return_counts: bool = False,
-) -> tuple[Values, Values] | tuple[Values, Values, NDArray[np.int64]]:
+) -> tuple[NDArray[Any], ...]:
     """The energy in shells of the wavenumber's length. Collective.
 
     Parameters
