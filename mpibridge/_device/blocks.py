@@ -56,6 +56,8 @@ def is_array(value: object) -> TypeGuard[Array]:
 
 
 def on_gpu(value: object) -> TypeGuard[GpuArray]:
+    if isinstance(value, np.ndarray):
+        return False
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
