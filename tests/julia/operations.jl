@@ -84,7 +84,7 @@ end
     cat(u, a; dims=d)
     findall(>(0), u)
     filter(>(0), u)
-    sort(u; dims=d)
+    isempty(u) || sort(u; dims=d)
     isempty(u) || findmax(u)
     dot(u, a)
     2u - u
