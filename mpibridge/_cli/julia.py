@@ -29,7 +29,7 @@ for name in sys.argv[1:]:
     with contextlib.suppress(ImportError):
         importlib.import_module(name)
 from mpibridge import _runtime
-from mpibridge._cli._checks import transforms
+from mpibridge._cli.checks import transforms
 transforms(_runtime.communicator(None), "cpu", "julia")
 """
 _CONFLICT = re.compile(r'/\S+: version `(OPENSSL|GLIBCXX|CXXABI)_[^"\n]*')
