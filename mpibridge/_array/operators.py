@@ -81,14 +81,18 @@ def _compute(ufunc: np.ufunc, operands: tuple[Any, ...], references: list[int]) 
     if caller is None or not all(map(_is_ordinary, operands)):
         return ufunc(*operands)
     for number, (operand, count) in enumerate(zip(operands, references, strict=True), start=1):
-        use = temporaries.current_use(caller, is_last=number == len(operands))
+        if count > temporaries.UNSHARED or not (use := getattr(operand, "_only_use", None)):
+            continue
+        is_its_use = use == temporaries.current_use(caller, is_last=number == len(operands))
+        blocks = operand._alike(operands)
         if (
-            count <= temporaries.UNSHARED
-            and getattr(operand, "_only_use", None) == use
-            and _can_hold(operand, ufunc, operands)
+            is_its_use
+            and ufunc.resolve_dtypes((*map(_device.dtype_of, operands), None))[-1] == operand.dtype
+            and (blocks or _lies_as_result(operand, operands))
             and temporaries.is_called_by_bytecode()
         ):
-            result = operand._wrap(ufunc(*operands, out=operand)._local, operand._layout)
+            ufunc(*(blocks or operands), out=operand._local if blocks else operand)
+            result = operand._wrap(operand._local, operand._layout)
             del operand._local  # An operand that was no temporary then fails at its next use.
             break
     else:
@@ -99,10 +103,7 @@ def _compute(ufunc: np.ufunc, operands: tuple[Any, ...], references: list[int]) 
     return result
 
 
-def _can_hold(temporary: Operators, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
-    """Whether the result has the dtype and the layout of `temporary`."""
+def _lies_as_result(temporary: Operators, operands: tuple[Any, ...]) -> bool:
     dist_arrays = [x for x in operands if isinstance(x, Operators)]
     layout = common_layout(dist_arrays, tuple(x.shape for x in operands if _device.of(x)))
-    dtype = ufunc.resolve_dtypes((*map(_device.dtype_of, operands), None))[-1]
-    ours = temporary._layout
-    return dtype == temporary.dtype and layout._is(ours) and layout._order == ours._order
+    return layout._is(temporary._layout) and layout._order == temporary._layout._order

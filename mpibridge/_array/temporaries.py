@@ -108,7 +108,13 @@ def is_called_by_bytecode() -> bool:
     if not hasattr(process := _process(), "backtrace"):
         return False
     addresses = (ctypes.c_void_p * _FRAMES)()
-    frames = list(map(_symbol_at, addresses[: process.backtrace(addresses, _FRAMES)]))
+    process.backtrace(addresses, _FRAMES)
+    return _are_the_interpreters(bytes(addresses))
+
+
+@functools.lru_cache(maxsize=256)
+def _are_the_interpreters(stack: bytes) -> bool:
+    frames = [_symbol_at(address) for address in memoryview(stack).cast("P") if address]
     loops = [depth for depth, (_, name) in enumerate(frames) if name == _BYTECODE_LOOP]
     return len(loops) > 1 and len({file for file, _ in frames[loops[0] : loops[1]]}) == 1
 
@@ -118,7 +124,6 @@ def _process() -> ctypes.PyDLL:
     return ctypes.PyDLL(None)
 
 
-@functools.cache
 def _symbol_at(address: int) -> tuple[bytes | None, bytes | None]:
     """The file and the name of the C function at an address, as far as they are known."""
     info = (ctypes.c_char_p * 4)()  # A Dl_info: the file and its address, the name and its address.

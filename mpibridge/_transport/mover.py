@@ -21,6 +21,9 @@ from .shared import SharedWorkSpace
 MOST_ROOM = {"cpu": 2**22, "gpu": 2**28}
 """The bytes of a work space that a move uses. On the CPU they are few, and stay in the cache."""
 
+_THIN = 16
+"""A move of less than a sixteenth of a block, such as a halo's, counts as small on the CPU."""
+
 _SPARE_ROOM = 2**16
 """The bytes that are set aside for the gaps between parcels."""
 
@@ -68,8 +71,7 @@ class Mover:
             traffic += move.traffic * source.itemsize
             self._itemsize = max(self._itemsize, source.itemsize)
         self._room = MOST_ROOM[self._device]
-        # A GPU's messages make the host wait, so even the halo of a large block is better pushed.
-        self._weight = largest if traffic and self._device == "gpu" else traffic
+        self._weight = _weight(self._device, traffic, largest)
         if self._device == "gpu":
             self._room = min(self._room, traffic + _SPARE_ROOM)
         self._route: _Route | None = None
@@ -124,6 +126,14 @@ class Mover:
             messages = Shipment(self._group, far[0], far[1], kept, self._add, self._snapshot)
             self._route = _Route(buffers, theirs, rounds, messages)
         return self._route
+
+
+def _weight(device: str, traffic: int, largest: int) -> int:
+    """The bytes by which `choose` is to judge a move, of blocks with the `largest` bytes."""
+    if device == "gpu":  # Its messages make the host wait, so even a halo is better pushed.
+        return largest if traffic else 0
+    # A few planes mostly lie in one piece, which MPI copies once, and pushing twice.
+    return traffic if traffic * _THIN > largest else min(traffic, 1)
 
 
 class _Route(NamedTuple):

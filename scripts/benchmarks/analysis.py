@@ -7,7 +7,7 @@ import numpy as np
 import mpibridge as mb
 
 from .peers import import_heat
-from .timing import medians, show
+from .timing import medians, package_in, show
 
 CALLS = {
     "roll along the split axis": lambda xp, u: xp.roll(u, 5, 0),
@@ -41,7 +41,7 @@ def check(ours, expected):
         np.testing.assert_equal(ours, expected)
 
 
-def compare(call, u, heat, repeats):
+def compare(call, u, heat, args):
     whole, comm = u.gather(root=None), u.layout.comm
     check(call(np, u), call(np, whole))
     ways = {
@@ -51,7 +51,11 @@ def compare(call, u, heat, repeats):
     if heat:
         theirs = heat.array(whole, split=0)
         ways["Heat"] = lambda: call(heat, theirs)
-    show(medians({name: (lambda: None, way) for name, way in ways.items()}, comm, repeats))
+    if args.against:
+        other = package_in(args.against)
+        others = other.scatter(whole, other.slab(u.shape), device="cpu")
+        ways[str(args.against)] = lambda: call(np, others)
+    show(medians({name: (lambda: None, way) for name, way in ways.items()}, comm, args.repeats))
     drawn, equal = (blocks_taken(call, values) for values in (u, np.ones_like(u)))
     mb.print(f"  memory: {drawn:.2f} blocks, and {equal:.2f} if all values are equal")
 
@@ -78,5 +82,5 @@ def run(args):
         u = mb.random.normal(mb.slab((n, n, n)), seed=0, device="cpu")
         for title, call in CALLS.items():
             mb.print(f"{title}, float64 {n}³, {u.layout.comm.size} ranks")
-            compare(call, u, None if title in SLOW_IN_HEAT and n > 64 else heat, args.repeats)
+            compare(call, u, None if title in SLOW_IN_HEAT and n > 64 else heat, args)
         compare_reshape(u, args.repeats)

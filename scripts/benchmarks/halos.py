@@ -4,7 +4,7 @@ import numpy as np
 
 import mpibridge as mb
 
-from .timing import medians, show
+from .timing import medians, package_in, show
 
 TIMES = 20
 
@@ -31,6 +31,9 @@ def run(args):
             "mpibridge": u.exchange_halo,
             "by hand": lambda u=u: by_hand(u.padded, u.layout.comm),
         }
+        if args.against:
+            other = package_in(args.against)
+            ways[str(args.against)] = other.ones(other.slab(u.shape), halo=1).exchange_halo
         runs = {
             name: (lambda: None, lambda way=way: [way() for _ in range(TIMES)])
             for name, way in ways.items()

@@ -1,9 +1,13 @@
 """How every benchmark takes and shows its times."""
 
+import functools
+import importlib.util
+import sys
+
 import mpibridge as mb
 from mpibridge._cli.timing import finished, medians
 
-__all__ = ["finished", "medians", "show"]
+__all__ = ["finished", "medians", "package_in", "show"]
 
 
 def show(times):
@@ -14,3 +18,12 @@ def show(times):
         mb.print(f"  {name:28}{seconds * 1e3:10.2f} ms{seconds / ours:7.2f} times ours")
     if others:
         mb.print(f"  lead over the fastest of these: {min(t for _, t in others) / ours:.2f}")
+
+
+@functools.cache
+def package_in(checkout):
+    """The mpibridge of another checkout, under a name of its own."""
+    spec = importlib.util.spec_from_file_location("other", checkout / "mpibridge" / "__init__.py")
+    sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    return package

@@ -1,9 +1,6 @@
 """A forward and inverse transform, beside FFTW's own MPI transform, mpi4py-fft and PencilFFTs."""
 
-import functools
-import importlib.util
 import math
-import sys
 import tracemalloc
 
 import numpy as np
@@ -13,7 +10,7 @@ import mpibridge as mb
 
 from . import peers
 from .floor import floor
-from .timing import finished, medians, show
+from .timing import finished, medians, package_in, show
 
 
 def by_scipy(whole, args):
@@ -59,15 +56,6 @@ def pair_by(package, plan, field):
         finished(u)
 
     return refill, lambda: finished(plan.inverse(plan.forward(u, out=uh), out=u))
-
-
-@functools.cache
-def package_in(checkout):
-    """The mpibridge of another checkout, under a name of its own."""
-    spec = importlib.util.spec_from_file_location("other", checkout / "mpibridge" / "__init__.py")
-    sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(package)
-    return package
 
 
 def work_space(u, uh, args):

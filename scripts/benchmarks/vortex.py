@@ -9,8 +9,7 @@ import mpibridge as mb
 
 from . import peers
 from .solvers import CompiledFlow, Flow
-from .timing import finished, medians, show
-from .transforms import package_in
+from .timing import finished, medians, package_in, show
 
 DT = 0.01
 
