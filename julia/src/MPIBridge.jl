@@ -24,6 +24,7 @@ export call_python, unpermuted
 
 include("cuda.jl")
 include("memory.jl")
+include("leases.jl")
 include("grids.jl")
 include("stretching.jl")
 include("c_order.jl")

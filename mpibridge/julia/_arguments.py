@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from .. import _device, _runtime
 from .._array import DistArray
+from .._array.planes import Plane
 from .._device import Array
 from . import _comms, _pencils, _proxies
 from ._bridge import Value
@@ -17,6 +18,7 @@ from ._crossing import device_in_julia, gpu_of
 from ._exports import Block, Exports
 from ._memory import type_name
 from ._session import bridge
+from ._views import Views
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm, Intracomm
@@ -70,6 +72,7 @@ class Arguments:
         for place, value in values.items():
             self._search(value, place)
         self.arrays = [value for _, value in self._found if isinstance(value, DistArray)]
+        self.views = Views({})
 
     def _search(self, value: object, place: str) -> bool:
         """Note what is in `value`. Say whether that makes a container around it be rebuilt."""
@@ -108,8 +111,13 @@ class Arguments:
         self.comms = list({id(comm): comm for comm in (*own, *self.comms)}.values())
         return next(filter(None, own), None)
 
-    def check(self) -> list[object]:
-        """Refuse what cannot cross. Give what has to be the same on all ranks."""
+    def check(self, *, may_copy: bool = False) -> list[object]:
+        """Refuse what cannot cross. Give what has to be the same on all ranks.
+
+        Only a call `may_copy` an array that is not cut evenly, since it writes the copy back.
+        """
+        if may_copy:
+            self.views = Views({at: x for at, x in self._found if _is_dense_or_plane(x)})
         for place, container in self._loops.values():
             if self._holds[id(container)]:
                 raise cannot_cross(place, container, ValueError("it contains itself."))
@@ -127,12 +135,13 @@ class Arguments:
         return [(u.layout, u.dtype, self.blocks.device_of(u)) for u in self.arrays]
 
     def _prepare(self, u: DistArray, place: str) -> None:
-        block, layout = u.local, u.layout
+        crossing = self.views.copies.get(id(u), u)
+        block, layout = crossing.local, crossing.layout
         if _device.of(block) is None:
             raise TypeError("a PencilArray is dense, and its blocks are sparse. Pass .local.")
         if not _pencils.follows_split_rule(layout._partition):
             raise ValueError(
-                "PencilArrays has no custom sizes. "
+                "PencilArrays cuts its arrays evenly, and Julia could not keep a copy up to date. "
                 "Use .redistribute to bring the array onto a plain slab or pencil."
             )
         _check_dtype(block)
@@ -205,9 +214,11 @@ class Arguments:
         return value
 
     def _distributed(self, u: DistArray) -> Value:
-        export = self.blocks[u]
-        pencil = _pencils.pencil_of(u.layout, gpu_of(export.array))
-        return bridge().distribute(pencil, export.in_julia, 1 in u.shape and self._stretches(u))
+        export, copy = self.blocks[u], self.views.copies.get(id(u))
+        pencil = _pencils.pencil_of((u if copy is None else copy).layout, gpu_of(export.array))
+        block = export.in_julia
+        block = block if copy is None else bridge().leased(block, self.views.lease)
+        return bridge().distribute(pencil, block, 1 in u.shape and self._stretches(u))
 
     def _stretches(self, u: DistArray) -> bool:
         """Whether `u` is, like a coordinate, to be broadcast against a larger field."""
@@ -242,6 +253,12 @@ class Arguments:
         self.blocks.write_back()
         for container, counterpart in self._counterparts.values():
             counterpart.update(container, from_julia)
+
+
+def _is_dense_or_plane(value: object) -> TypeGuard[DistArray | Plane]:
+    return (
+        bool(_device.of(value.local)) if isinstance(value, DistArray) else isinstance(value, Plane)
+    )
 
 
 def _check_dtype(block: Array) -> None:

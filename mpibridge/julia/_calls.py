@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import _runtime
+from .._array import DistArray
 from . import _proxies
 from ._arguments import Arguments, Form
 from ._bridge import Value
@@ -137,19 +138,30 @@ def invoke(
         if is_name and not isinstance(function, str):
             raise TypeError(f"name must be a string, not {type(function).__name__}.")
         bridge()
-        notes["the list of arrays"] = arguments.check()
-    with together(group, what):
-        prepared = _prepare(cast(Value, function), args, keywords, arguments)
-        device = arguments.arrays[0].device if arguments.arrays else "cpu"
-        results = Results(_JuliaObject, arguments.comms, device)
+        notes["the list of arrays"] = arguments.check(may_copy=True)
+    arguments.views.fill()
+    try:
+        with together(group, what):
+            result = _perform(cast(Value, function), args, keywords, arguments)
+    finally:  # Only here is every rank known to have left Julia.
+        arguments.views.write_back(group)
+    return arguments.views.original_of(result) if isinstance(result, DistArray) else result
+
+
+def _perform(
+    function: Value, args: Sequence[object], keywords: Mapping[str, object], arguments: Arguments
+) -> object:
+    prepared = _prepare(function, args, keywords, arguments)
+    device = arguments.arrays[0].device if arguments.arrays else "cpu"
+    results = Results(_JuliaObject, arguments.comms, device)
+    wait_for_gpus()
+    try:
+        with arguments.blocks.overlaps_known():
+            result = bridge().perform(prepared)
+    finally:
         wait_for_gpus()
-        try:
-            with arguments.blocks.overlaps_known():
-                result = bridge().perform(prepared)
-        finally:
-            wait_for_gpus()
-            arguments.write_back(results.convert)
-        return results.convert(result, "the result")
+        arguments.write_back(results.convert)
+    return results.convert(result, "the result")
 
 
 def places_of(args: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:

@@ -48,14 +48,6 @@ class Export:
             is_dense = _device.address(array) == _device.address(_device.owner(array))
         return lend(array, None if is_dense else _slice_of(array))
 
-    def has_changed(self) -> bool:
-        """Whether a copy differs from its original, by the bytes, since NaN equals nothing."""
-        original = _device.put(self.block.array, "cpu").astype(self.array.dtype, copy=False)
-        as_bytes = f"V{original.itemsize}"
-        return bool(
-            (_device.put(self.array, "cpu").view(as_bytes) != original.view(as_bytes)).any()
-        )
-
     def write_back(self) -> None:
         original = self.block.array
         with _device.current(original):
@@ -143,11 +135,18 @@ class Exports:
         for group in self._separated:
             for export in filter(pending.__contains__, group):
                 if obstacle := _obstacle_to_writing(export, group):
-                    if export.has_changed():
+                    if differ(export.block.array, export.array):
                         raise ValueError(f"Julia has written into {export.block.place}, {obstacle}")
                     pending.remove(export)
         for export in pending:
             export.write_back()
+
+
+def differ(original: Array, copy: Array) -> bool:
+    """Whether a copy has changed, by its bytes, since NaN equals nothing."""
+    before = _device.put(original, "cpu").astype(copy.dtype, copy=False)
+    as_bytes = f"V{before.itemsize}"
+    return bool((_device.put(copy, "cpu").view(as_bytes) != before.view(as_bytes)).any())
 
 
 def _obstacle_to_writing(export: Export, group: Sequence[Export]) -> str:

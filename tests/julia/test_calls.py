@@ -85,8 +85,6 @@ def test_errors_reach_every_rank():
         call("fail_on", world(), 1)
     with refused(RuntimeError, "no_such_name"):
         call("no_such_name", world())
-    with refused(ValueError, "redistribute"):
-        call("total", mb.ones(mb.slab(3, sizes=[3, 0, 0])))
     with refused(TypeError, "no type for"):
         call("total", mb.zeros(mb.slab(3), "M8[s]"))
     with refused(FileNotFoundError, "none.jl"):

@@ -194,7 +194,7 @@ def test_an_error_in_a_callback_reaches_every_rank():
 
 
 def test_what_cannot_cross_is_named_with_its_place():
-    size, u = world().size, mb.ones(mb.slab(4))
+    u = mb.ones(mb.slab(4))
     with refused(TypeError, r"argument 2\['t'\]\[1\]\.u, DistArray.*datetime64.*astype"):
         call("tuple", 1, {"t": [0, Fields(mb.zeros(u.layout, "M8[s]"), None)]})
     with refused(TypeError, r"the keyword v, DistArray.*no type"):
@@ -211,6 +211,3 @@ def test_what_cannot_cross_is_named_with_its_place():
         call("total", loop)
     with refused(TypeError, r"the result\[1\], a PencilArray.*no dtype"):
         eval("u -> (1, string.(u))")(u)
-    if size > 1:
-        with refused(ValueError, r"argument 1\[0\], DistArray.*redistribute"):
-            call("total", (mb.ones(mb.slab(size, sizes=[size] + [0] * (size - 1))),))
