@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Iterable, Sequence
+from typing import cast, get_args
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _runtime
 from .._array.layout import integers
 from .._base import settings
-from .._base.choices import EngineName, KindName, Norm
+from .._base.choices import Dealias, EngineName, KindName, Norm
 from .._geometry.boxes import Partition, Shape
 from ._kinds import KINDS
 from ._transform import NORMS
@@ -38,6 +38,19 @@ def check_kinds(kinds: KindName | Sequence[KindName] | None, axes: Shape) -> tup
         if name not in KINDS:
             raise ValueError(f"{name!r} is no kind of transform. Use one of {', '.join(KINDS)}.")
     return tuple(map(str, names))
+
+
+def check_dealias(
+    dealias: Dealias | Sequence[Dealias | None] | None, axes: Shape
+) -> tuple[Dealias | None, ...]:
+    is_one_rule = isinstance(dealias, str) or not isinstance(dealias, Iterable)
+    rules = (dealias,) * len(axes) if is_one_rule else tuple(cast(Iterable[object], dealias))
+    if len(rules) != len(axes) or not all(rule in (None, *get_args(Dealias)) for rule in rules):
+        raise ValueError(
+            f"dealias is {dealias!r}. Use '2/3', '3/2' or None, or one of these for each of axes "
+            f"{axes}."
+        )
+    return tuple(None if rule is None else cast(Dealias, str(rule)) for rule in rules)
 
 
 def check_points(shape: Shape, axes: Shape, kinds: tuple[str, ...]) -> None:

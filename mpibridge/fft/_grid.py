@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import get_args
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,16 +32,18 @@ def wavenumbers(kind: str, n: int, length: float, start: int, stop: int) -> NDAr
 
 
 def dealiasing(
-    rule: Dealias | None, shape: Shape, kinds: dict[int, str], halved: int | None
+    shape: Shape,
+    axes: Shape,
+    kinds: Sequence[str],
+    rules: Sequence[Dealias | None],
+    halved: int | None,
 ) -> tuple[Shape, Bands | None]:
     """The shape of the grid whose modes the spectrum has, and the bands of modes that are kept."""
-    if rule is None:
-        return shape, None
-    if rule not in get_args(Dealias):
-        raise ValueError(f"dealias is {rule!r}. Use '2/3', '3/2' or None.")
     coarse, bands = list(shape), {}
-    for axis, kind in kinds.items():
+    for axis, kind, rule in zip(axes, kinds, rules, strict=True):
         n = shape[axis]
+        if rule is None:
+            continue
         if kind in TRIG:
             coarse[axis], bands[axis] = _between_walls(rule, kind, n)
         elif rule == "2/3":
@@ -49,7 +51,7 @@ def dealiasing(
         else:
             coarse[axis] = max(1, 2 * n // 3)
             bands[axis] = up_to((coarse[axis] - 1) // 2, axis == halved)
-    return tuple(coarse), bands
+    return tuple(coarse), bands or None
 
 
 def _between_walls(rule: str, kind: str, n: int) -> tuple[int, Band]:

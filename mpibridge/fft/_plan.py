@@ -22,6 +22,7 @@ from . import _grid
 from ._arguments import (
     check_axes,
     check_blocks,
+    check_dealias,
     check_engine,
     check_kinds,
     check_norm,
@@ -56,10 +57,11 @@ class Plan:
         default.
     norm : {"backward", "ortho", "forward"}, optional
         As in `scipy.fft`.
-    dealias : {"2/3", "3/2"}, optional
-        ``"2/3"`` keeps the spectrum's shape, but only its modes with ``|k| < n/3`` on every axis;
-        the others are zero after `forward`, and ignored by `inverse`. ``"3/2"`` takes `layout` as
-        the fine grid, and gives a spectrum of ``2n // 3`` points per axis, without a Nyquist mode.
+    dealias : {"2/3", "3/2"} or sequence of these and None, optional
+        One rule for all of `axes`, or one for each, where None keeps all modes. ``"2/3"`` keeps the
+        spectrum's length, but only its modes with ``|k| < n/3``; the others are zero after
+        `forward`, and ignored by `inverse`. ``"3/2"`` takes `layout` as the fine grid, and gives a
+        spectrum of ``2n // 3`` points, without a Nyquist mode.
         Either scales as the full transform does. A cosine or sine axis counts as half of a period.
     device : {"cpu", "gpu", "auto"}, optional
         By default ``MPIBRIDGE_DEVICE``, or else ``"cpu"``.
@@ -95,7 +97,7 @@ class Plan:
         kinds: KindName | Sequence[KindName] | None = None,
         lengths: Sequence[float] | float | None = None,
         norm: Norm | None = None,
-        dealias: Dealias | None = None,
+        dealias: Dealias | Sequence[Dealias | None] | None = None,
         device: DeviceChoice | None = None,
         engine: EngineName | None = None,
         effort: Effort = "measure",
@@ -107,18 +109,17 @@ class Plan:
             if effort not in _EFFORTS:
                 raise ValueError(f"effort is {effort!r}. Use one of {_EFFORTS}.")
             self._axes = axes = check_axes(axes, len(layout.shape))
-            names = check_kinds(kinds, axes)
+            names, rules = check_kinds(kinds, axes), check_dealias(dealias, axes)
             check_points(layout.shape, axes, names)
             self._lengths = check_lengths(2 * math.pi if lengths is None else lengths, len(axes))
             norm, device, engine = check_norm(norm), _device.resolve(device), check_engine(engine)
             call.notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
-            call.notes.update(kinds=names, norm=norm, dealias=dealias, device=device, engine=engine)
+            call.notes.update(kinds=names, norm=norm, dealias=rules, device=device, engine=engine)
             call.notes["compiling at any size"] = effort in ALWAYS_COMPILING
             transport = settings.transport()
             workers = check_workers(workers, engine)
             halved = halved_axis(dtype, axes, names)
-            by_axis = dict(zip(axes, names, strict=True))
-            self._coarse, self._bands = _grid.dealiasing(dealias, layout.shape, by_axis, halved)
+            self._coarse, self._bands = _grid.dealiasing(layout.shape, axes, names, rules, halved)
             shape = spectral_shape(self._coarse, halved)
             spectral = layout._with(rotated(layout._partition, shape, axes, 1))
             check_blocks(layout._partition, spectral._partition)
@@ -128,7 +129,7 @@ class Plan:
             )
             self._runner = Runner(engine, self._transform, self._bands, list(call.notes.items()))
             call.agree()
-            self._choices = {"dealias": dealias, "engine": engine}
+            self._choices = {"dealias": rules, "engine": engine}
             self._differentiated: dict[int, Plan] = {}
             self._wavenumbers: dict[Inexact, tuple[DistArray, ...]] = {}
             self._runner.engine.connect()

@@ -30,7 +30,10 @@ def _is_weighted(plan: Plan) -> bool:
 
 def _unweighted_plan(plan: Plan) -> Plan:
     """The same transform with the default norm, which weights no points."""
-    if plan._choices["dealias"]:
+    dealiased = [
+        t for axis, t in plan._transform.trigs(True).items() if axis in (plan._bands or ())
+    ]
+    if any(trig.halved_in or trig.differentiated.halved_in for trig in dealiased):
         raise ValueError(
             "norm='ortho' weighs the points on the walls of this field or of its derivative, so "
             "dealiasing would spoil even the lowest modes. Make the plan with another norm."

@@ -141,7 +141,7 @@ def _multiplicity(plan: Plan) -> Outcome:
     factors: list[Outcome] = []
     for axis in plan._transform.axes:
         counts = _mirror_images(plan, axis)
-        if plan._bands:
+        if plan._bands and axis in plan._bands:
             kept = [np.arange(*ends) for ends in ranges(plan._bands[axis], len(counts))]
             counts *= np.isin(np.arange(len(counts)), np.concatenate(kept))
         factors.append(_along(plan, axis, counts))

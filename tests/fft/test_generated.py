@@ -125,6 +125,12 @@ def test_dealiasing_is_folded_in(monkeypatch, dtype, streamed_from):
         spectrum *= abs(k) < n / 3
     back = (scipy.fft.ifftn if dtype == "c8" else scipy.fft.irfftn)(spectrum)
     check(mb.fft.Plan(mb.slab(a.shape), dtype, dealias="2/3"), a, spectrum, back)
+    for rules in [("2/3", "2/3", None), (None, None, "2/3")]:
+        spectrum = expected(a, range(3), ["fft"] * 3)
+        for k, n, rule in zip(modes, a.shape, rules, strict=True):
+            spectrum *= (abs(k) < n / 3) | (rule is None)
+        back = (scipy.fft.ifftn if dtype == "c8" else scipy.fft.irfftn)(spectrum)
+        check(mb.fft.Plan(mb.slab(a.shape), dtype, dealias=rules), a, spectrum, back)
 
 
 @pytest.mark.sweep

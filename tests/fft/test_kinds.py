@@ -112,10 +112,11 @@ def check_dealiased(a, layout, axes, rule):
     plan = mb.fft.Plan(layout, a.dtype, axes=axes, dealias=rule, effort="estimate")
     full = (np.fft.rfftn if real else np.fft.fftn)(a, axes=axes)
     picks, keeps = [np.arange(n) for n in a.shape], [np.ones(n, bool) for n in a.shape]
-    for axis, k in zip(axes, plan.wavenumbers(), strict=True):
-        n = a.shape[axis] if rule == "2/3" else max(1, 2 * a.shape[axis] // 3)
+    rules = [rule] * len(axes) if isinstance(rule, str) else rule
+    for axis, k, own in zip(axes, plan.wavenumbers(), rules, strict=True):
+        n = max(1, 2 * a.shape[axis] // 3) if own == "3/2" else a.shape[axis]
         picks[axis] = modes(n, real and axis == axes[-1])
-        keeps[axis] = abs(picks[axis]) < (n / 3 if rule == "2/3" else n / 2)
+        keeps[axis] = abs(picks[axis]) < {"2/3": n / 3, "3/2": n / 2, None: n}[own]
         assert k.gather(None).ravel().tolist() == picks[axis].tolist()
     spectrum, mask = full[np.ix_(*picks)], functools.reduce(np.logical_and.outer, keeps)
     same(plan.forward(spread(a, layout)), spectrum * mask)
@@ -140,11 +141,24 @@ def test_drawn_dealiased_plans(monkeypatch, rule):
         check_dealiased(a, draw_layout(rng, a.shape), axes, rule)
 
 
+@every_backend
+@pytest.mark.ranks(1, 2, 3, 4)
+def test_each_axis_has_its_own_rule(backend, monkeypatch):
+    treat_as_large(monkeypatch)
+    rng = np.random.default_rng(10)
+    for seed in range(20 if backend == "cpu" else 5):
+        a = sample(rng.integers(1, 14, rng.integers(1, 4)), rng.choice(list("dfD")), seed)
+        axes = [int(axis) for axis in rng.permutation(a.ndim)[: rng.integers(1, 6)]]
+        rules = list(rng.choice(["2/3", "3/2", None], len(axes)))
+        check_dealiased(a, draw_layout(rng, a.shape), axes, rules)
+
+
 @julia_too
 @pytest.mark.ranks(4)
 def test_padding_makes_a_product_exact():
     layout = mb.pencil((12, 9, 12))
     check_dealiased(sample(layout.shape), layout, (0, 1, 2), "2/3")
+    check_dealiased(sample(layout.shape), layout, (0, 1, 2), ("3/2", "2/3", None))
     plan = mb.fft.Plan(layout, dealias="3/2", norm="forward")
     assert plan.spectral_layout.shape == (8, 6, 5)
     x, y, z = mb.coordinates(layout, 2 * np.pi)
@@ -161,6 +175,8 @@ def test_bad_arguments():
         ("one entry for each", {"kinds": ("fft",)}),
         ("1 points by dct1", {"kinds": ("fft", "dct1")}),
         ("dealias is '1/2'", {"dealias": "1/2"}),
+        ("one of these for each of axes", {"dealias": ("2/3",)}),
+        ("dealias is True", {"dealias": True}),
         ("leaves no mode", {"dealias": "2/3", "kinds": ("fft", "dst2")}),
     ]:
         with refused(ValueError, match):

@@ -107,6 +107,14 @@ def test_weighted_walls_do_not_go_with_dealiasing(kind):
         derivative(plan.forward(mb.ones(plan.layout)), plan, 1)
 
 
+@pytest.mark.ranks(2)
+def test_weighted_walls_go_with_dealiasing_of_other_axes():
+    plan = mb.fft.Plan(mb.slab((6, 11)), kinds=("fft", "dct1"), norm="ortho", dealias=("2/3", None))
+    x, y = (c.gather(None) for c in plan.coordinates())
+    uh = plan.forward(spread((np.sin(x) + np.cos(2 * x)) * np.cos(4.5 * y)))
+    same(plan.inverse(derivative(uh, plan, 1, 2)), -(4.5**2) * np.sin(x) * np.cos(4.5 * y))
+
+
 @pytest.mark.ranks(1, 3)
 def test_out_may_be_the_input():
     plan = mb.fft.Plan(mb.slab((6, 8)), "f4", kinds=("dst2", "fft"))
@@ -125,7 +133,7 @@ def test_out_may_be_the_input():
 
 
 @pytest.mark.ranks(1, 4)
-@pytest.mark.parametrize("dealias", [None, "2/3"])
+@pytest.mark.parametrize("dealias", [(None,) * 3, ("2/3",) * 3, ("2/3", None, "2/3")])
 def test_cross_spectra_and_counts(dealias):
     shape, edges = (6, 7, 8), [0, 1.2, 2.2, 3.2, 9]
     plan = mb.fft.Plan(mb.pencil(shape), dealias=dealias)
@@ -133,7 +141,8 @@ def test_cross_spectra_and_counts(dealias):
     uh, vh = (plan.forward(spread(x, plan.layout.stacked(2))) for x in (a, b))
     _, energy, counts = shell_spectrum(uh, plan, edges, other=list(vh), return_counts=True)
     k = np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in shape), indexing="ij")
-    kept = np.all([(abs(m) < n / 3) | (not dealias) for m, n in zip(k, shape, strict=True)], 0)
+    axes = zip(k, shape, dealias, strict=True)
+    kept = np.all([(abs(m) < n / 3) | (rule is None) for m, n, rule in axes], 0)
     ah, bh = (np.fft.fftn(x, axes=(1, 2, 3), norm="forward") for x in (a, b))
     size, product = np.linalg.norm(k, axis=0)[kept], (ah * bh.conj()).real.sum(0)[kept] / 2
     same(energy, np.histogram(size, edges, weights=product)[0])
