@@ -104,7 +104,7 @@ def _overlap(u: DistArray, v: DistArray) -> bool:
 
 
 def _even_like(u: DistArray) -> DistArray:
-    layout = u.layout._with(u.layout._balanced)._in_c_order
+    layout = u.layout._with(u.layout._partition.evened)._in_c_order
     with _device.current(u._local):
         return DistArray._wrap(u.xp.empty(layout.local_shape, u.dtype), layout)
 
