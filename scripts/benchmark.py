@@ -21,10 +21,13 @@ from benchmarks import (
     particles,
     peers,
     planning,
+    processor,
     products,
     transforms,
     vortex,
 )
+
+import mpibridge as mb
 
 SUBJECTS = {
     "transforms": transforms,
@@ -50,6 +53,7 @@ parser.add_argument("--dtype", type=np.dtype, default="float64", help="of a tran
 parser.add_argument("--grid", type=int, nargs=2, metavar="N", help="of a transform's pencils")
 parser.add_argument("--cosine", type=int, metavar="AXIS", help="of a transform, of type 2")
 parser.add_argument("--dealias", action="store_true", help="by the 2/3 rule, which the peers skip")
+parser.add_argument("--avx2", action="store_true", help="hold transforms to it, on a CPU with more")
 parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="of another mpibridge")
 parser.add_argument("--workers", type=int, help="a transform's threads, beside one thread")
 parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=peers.DEFAULT)
@@ -58,4 +62,6 @@ parser.add_argument("--device", choices=["cpu", "gpu", "auto"])
 parser.add_argument("--engine", choices=["native", "julia"])
 parser.add_argument("--repeats", type=int, default=15, help="the median of so many is shown (15)")
 args = parser.parse_args()
+if args.avx2:
+    processor.hold_to_avx2(mb)
 SUBJECTS[args.subject].run(args)

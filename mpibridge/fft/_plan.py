@@ -29,7 +29,6 @@ from ._arguments import (
     check_points,
     check_workers,
 )
-from ._kernels.choice import ALWAYS_COMPILING
 from ._kinds import Inexact, real_dtype, spectral_shape
 from ._planner.route import rotated
 from ._running import Runner
@@ -68,9 +67,9 @@ class Plan:
     engine : {"native", "julia"}, optional
         By default ``MPIBRIDGE_FFT_ENGINE``, or else ``"native"``.
     effort : {"estimate", "measure", "patient", "exhaustive"}
-        With the last two, the native engine compiles kernels even for a small array. It never
-        searches, so each effort gives the same bits in every run. The Julia engine passes the
-        effort on to FFTW.
+        With the first, the native engine compiles no kernels for an array of up to 2**15 points.
+        It never searches, so each effort gives the same bits in every run. The Julia engine passes
+        the effort on to FFTW.
     workers : int, optional
         The most threads that each rank uses on the CPU; 1 by default. -1 takes the rank's share of
         the node's cores.
@@ -115,7 +114,7 @@ class Plan:
             norm, device, engine = check_norm(norm), _device.resolve(device), check_engine(engine)
             call.notes.update(layout=layout, dtype=dtype, axes=axes, lengths=self._lengths)
             call.notes.update(kinds=names, norm=norm, dealias=rules, device=device, engine=engine)
-            call.notes["compiling at any size"] = effort in ALWAYS_COMPILING
+            call.notes["compiling at any size"] = effort != "estimate"
             transport = settings.transport()
             workers = check_workers(workers, engine)
             halved = halved_axis(dtype, axes, names)

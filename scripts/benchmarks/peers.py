@@ -82,22 +82,38 @@ def mpi4py_fft(case):
     return runs
 
 
+def fftw_library(dtype):
+    """FFTW's MPI library of that precision, and the start of its functions' names."""
+    from mpi4py import MPI
+
+    suffix = "f" * (dtype.char in "fF")
+    found = sorted(Path(sys.prefix, "lib").glob(f"libfftw3{suffix}_mpi.*[0-9b]"))
+    if not found:
+        raise SystemExit(f"There is no libfftw3{suffix}_mpi in {sys.prefix}/lib. {HELP}")
+    ctypes.CDLL(MPI.__file__, ctypes.RTLD_GLOBAL)  # FFTW leaves it to its user to link MPI.
+    return ctypes.CDLL(str(found[0])), f"fftw{suffix}_"
+
+
+def fftw_build(dtype, at_most_avx2):
+    """FFTW's version, which names its vectors. They are fixed when it is built."""
+    library, prefix = fftw_library(dtype)
+    build = ctypes.string_at(library[prefix + "version"]).decode()
+    if at_most_avx2 and "avx512" in build:
+        raise SystemExit(f"{build} cannot be held to AVX2. Use a build without AVX-512. {HELP}")
+    return build
+
+
 def fftw_mpi(case):
     from mpi4py import MPI
 
     shape, dtype, grid, comm, cosine = case
     if len(grid) > 1 or cosine is not None or (len(shape) == 1 and dtype.kind == "f"):
         return {}  # It has no pencils, no mixed kinds and no real signals.
-    suffix, spectral = "f" * (dtype.char in "fF"), np.result_type(dtype, np.complex64)
-    found = sorted(Path(sys.prefix, "lib").glob(f"libfftw3{suffix}_mpi.*[0-9b]"))
-    if not found:
-        raise SystemExit(f"There is no libfftw3{suffix}_mpi in {sys.prefix}/lib. {HELP}")
-    ctypes.CDLL(MPI.__file__, ctypes.RTLD_GLOBAL)  # FFTW leaves it to its user to link MPI.
-    library = ctypes.CDLL(str(found[0]))
+    (library, prefix), spectral = fftw_library(dtype), np.result_type(dtype, np.complex64)
     size, pointer = ctypes.c_ssize_t, ctypes.c_void_p
 
     def fftw(name, result=pointer):
-        function = library[f"fftw{suffix}_{name}"]
+        function = library[prefix + name]
         function.restype = result
         return function
 

@@ -8,7 +8,7 @@ import scipy.fft
 
 import mpibridge as mb
 
-from . import peers
+from . import peers, processor
 from .floor import floor
 from .timing import finished, medians, package_in, show
 
@@ -99,5 +99,12 @@ def compare(shape, args):
 
 
 def run(args):
+    if args.avx2 and args.against:
+        processor.hold_to_avx2(package_in(args.against))
+    mb.print(processor.describe(mb))
+    if "fftw-mpi" in args.peers:
+        mb.print(f"FFTW: {peers.fftw_build(args.dtype, args.avx2)}.")
+    if args.avx2 and "pencilffts" in args.peers:
+        raise SystemExit("Julia's FFTW cannot be held to AVX2. Leave pencilffts out of --peers.")
     for shape in [args.shape] if args.shape else [(n, n, n) for n in args.sizes or [128, 256]]:
         compare(tuple(shape), args)

@@ -7,14 +7,13 @@ import scipy.fft
 from support import every_backend, everyones, output_of, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge.fft._kernels import choice
 from mpibridge.fft._kernels.generated import compiler, library
 
 on_the_cpu = pytest.mark.backends("cpu")
 
 JOB = """
 import sys, numpy as np, mpibridge as mb
-plan = mb.fft.Plan(mb.slab(({n}, {n}, {n})))
+plan = mb.fft.Plan(mb.slab(({n}, {n}, {n})), effort="estimate")
 u = mb.random.normal(plan.layout, seed=0)
 mb.testing.assert_allclose(plan.forward(u), np.fft.rfftn(u.gather(None)), atol=1e-9)
 mb.print(plan.explain(), {{"scipy", "llvmlite"}} & set(sys.modules))
@@ -31,7 +30,6 @@ def cache(tmp_path, monkeypatch):
 def compilations(cache, monkeypatch):
     """A function that plans as a new job would, checks the plan, and counts what it compiled."""
     compile_function, found = compiler.compile_function, []
-    monkeypatch.setattr(choice, "MOST_SMALL_POINTS", 0)
     monkeypatch.setattr(
         compiler, "compile_function", lambda *a: found.append(1) or compile_function(*a)
     )
@@ -58,7 +56,7 @@ def test_jobs_fill_the_cache_together_and_the_next_compiles_nothing(cache):
     assert "all was cached" in second and second.endswith("{'llvmlite'}\n")
 
 
-def test_a_small_plan_loads_neither_llvm_nor_scipy(cache):
+def test_a_small_plan_that_estimates_loads_neither_llvm_nor_scipy(cache):
     output = output_of(2, "-c", JOB.format(n=32))
     assert "because the array is small" in output and output.endswith("set()\n")
     assert not cache.exists()

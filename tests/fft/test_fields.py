@@ -53,7 +53,12 @@ def test_drawn_fields_are_transformed_whole(backend, monkeypatch):
             treat_as_large(monkeypatch)
         shape = draw_shape(rng, 1 + (backend == "julia"))[:3]
         dtype, stack = "dD"[seed % 2], [(3,), (2, 2), (1,), (0,), (2,)][seed % 5]
-        plan = mb.fft.Plan(draw_layout(rng, shape), dtype, dealias=rng.choice([None, "2/3", "3/2"]))
+        plan = mb.fft.Plan(
+            draw_layout(rng, shape),
+            dtype,
+            dealias=rng.choice([None, "2/3", "3/2"]),
+            effort="estimate",
+        )
         a = sample(stack + shape, dtype, seed)
         u = spread(a, plan.layout.stacked(*stack))
         uh = plan.forward(u)
@@ -107,7 +112,7 @@ def test_bad_fields():
 @pytest.mark.backends("cpu", "staged")
 def test_a_mode_on_the_plans_points_is_one_entry_of_the_spectrum():
     for kind, trig in TRIG.items():
-        plan = mb.fft.Plan(mb.slab((7, 4)), kinds=(kind, "fft"), lengths=(3, 5))
+        plan = mb.fft.Plan(mb.slab((7, 4)), kinds=(kind, "fft"), lengths=(3, 5), effort="estimate")
         (x, y), k = plan.coordinates(), plan.wavenumbers()[0].gather(None)[2, 0]
         uh = plan.forward((np.sin if trig.sine else np.cos)(k * x) * np.cos(2 * np.pi * y / 5))
         assert np.argwhere(abs(uh.gather(None)) > 1e-9).tolist() == [[2, 1]], kind

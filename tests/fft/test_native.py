@@ -76,7 +76,7 @@ def test_explain_gives_each_choice_with_its_reason():
         "Transpose from slabs on axis 0 to slabs on axis 1.",
         "Transport: shared, because this node has 2 of the 2 ranks.",
         "in a window that the node's ranks share",
-        "Effort: 'patient' compiles at any size, but searched for nothing.",
+        "Effort: 'patient' searched for nothing.",
     ):
         assert part in text
     text = mb.fft.Plan(mb.slab((2, 2**15))).explain()
@@ -147,7 +147,7 @@ def test_workers_share_the_tiles(monkeypatch):
     for seed in range(12):
         a = sample([3 * n for n in draw_shape(rng, least_ndim=2)[:3]], "fD"[seed % 2], seed)
         layout = draw_layout(rng, a.shape)
-        check(mb.fft.Plan(layout, a.dtype, workers=3), a)
+        check(mb.fft.Plan(layout, a.dtype, effort="estimate", workers=3), a)
     assert len(threads) > 1
 
 
@@ -172,9 +172,7 @@ def test_workers_is_scipys_argument(monkeypatch):
 
 @pytest.mark.ranks(1, 2)
 @pytest.mark.parametrize("effort", ["estimate", "measure", "patient", "exhaustive"])
-def test_a_small_plan_compiles_only_for_the_patient(effort):
+def test_a_small_plan_compiles_unless_it_is_to_estimate(effort):
     plan = mb.fft.Plan(mb.slab((8, 8, 8)), effort=effort)
-    compiles = effort in ("patient", "exhaustive")
-    assert ("generated for" in plan.explain()) == compiles
-    assert ("compiles at any size" in plan.explain()) == compiles
+    assert ("generated for" in plan.explain()) == (effort != "estimate")
     check(plan, sample((8, 8, 8)))

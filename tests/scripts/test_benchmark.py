@@ -10,6 +10,7 @@ def test_it_runs_without_peers():
     output = output_of(2, SCRIPT, "--sizes", 16, "--repeats", 1, "--peers")
     assert "mpibridge" in output
     assert "work space" in output
+    assert "Vectors: " in output
 
 
 def test_another_shape_dtype_and_grid():

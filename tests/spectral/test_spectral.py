@@ -102,7 +102,9 @@ def test_odd_derivatives_between_walls(norm):
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize("kind", ["dst1", "dct1", "dct3", "dst3"])
 def test_weighted_walls_do_not_go_with_dealiasing(kind):
-    plan = mb.fft.Plan(mb.slab((6, 11)), kinds=("fft", kind), norm="ortho", dealias="2/3")
+    plan = mb.fft.Plan(
+        mb.slab((6, 11)), kinds=("fft", kind), norm="ortho", dealias="2/3", effort="estimate"
+    )
     with pytest.raises(ValueError, match="another norm"):
         derivative(plan.forward(mb.ones(plan.layout)), plan, 1)
 

@@ -8,7 +8,7 @@ from ..._geometry.boxes import Partition
 from ..._geometry.picture import in_bytes
 from ..._geometry.pieces import Post
 from ..._transport import Transport
-from .._kernels.choice import ALWAYS_COMPILING, Kernels
+from .._kernels.choice import Kernels
 from .._planner.schedule import Compute, Meet, Schedule, Stage
 from .._transform import Transform
 
@@ -37,10 +37,9 @@ def native(
         lines.append(f"Code: {origin}.")
     if transform.device == "cpu":
         lines.append(f"Threads: {transform.workers} on each rank.")
-    compiles_any = transform.device == "cpu" and transform.effort in ALWAYS_COMPILING
     lines.append(
-        f"Effort: {transform.effort!r} {'compiles at any size, but ' * compiles_any}searched for "
-        "nothing. Fixed rules make every choice, so every run gives the same bits."
+        f"Effort: {transform.effort!r} searched for nothing. Fixed rules make every choice, so "
+        "every run gives the same bits."
     )
     return lines
 

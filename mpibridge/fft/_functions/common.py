@@ -32,8 +32,8 @@ from .._transform import Transform, Transformer
 
 CACHED_PLANS = 8
 
-MEASURED_FROM = 2**15
-"""Below this many elements, the Julia engine's search for a method takes longer than it saves."""
+MOST_ESTIMATED_POINTS = 2**15
+"""Up to this size, compiling kernels or searching for a method takes longer than it saves."""
 
 Integers = Sequence[int] | int | None
 
@@ -171,7 +171,7 @@ def transform(
         physical, spectral = (start, end) if forward else (end, start)
         if function.is_hermitian:
             norm = _OPPOSITE_NORM[norm]
-        effort: Effort = "estimate" if math.prod(shape) < MEASURED_FROM else "measure"
+        effort: Effort = "estimate" if math.prod(shape) <= MOST_ESTIMATED_POINTS else "measure"
         wanted = Transform(
             *(physical, spectral, dtype, axes, kinds, norm, orthogonal),
             *(x.device, effort, workers, transport),

@@ -17,10 +17,7 @@ from .reference import Reference
 from .workers import Workers
 
 MOST_SMALL_POINTS = 2**15
-"""Up to this size of a component, a thousand transforms would not make up for compiling."""
-
-ALWAYS_COMPILING = ("patient", "exhaustive")
-"""The values of `effort` that compile kernels even for a small array."""
+"""Up to this size of a component, a few transforms do not make up for compiling."""
 
 _SMALL = Limits(most_axes=64)
 _LARGE = Limits(most_axes=2, in_planes=True, alignment=CACHE_LINE)
@@ -39,8 +36,9 @@ class Kernels:
         is_small = math.prod(transform.physical.shape[len(transform.stack) :]) <= MOST_SMALL_POINTS
         if self._gpu:
             self.limits, self._plain = cufft.limits(), self._gpu
-        elif is_small and transform.effort not in ALWAYS_COMPILING:
-            self.limits, self._plain = _SMALL, Reference(self._workers, "the array is small")
+        elif is_small and transform.effort == "estimate":
+            reason = "the array is small and the effort is 'estimate'"
+            self.limits, self._plain = _SMALL, Reference(self._workers, reason)
         else:
             self.limits, self.are_compiled = _LARGE, True
             self._plain = Reference(self._workers, "the lines are few and long")
