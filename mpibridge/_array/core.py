@@ -46,8 +46,9 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
 
     Parameters
     ----------
-    block : numpy.ndarray or cupy.ndarray
-        This rank's block, of shape ``layout.local_shape``. It is wrapped, not copied. A
+    block : array
+        This rank's block, of shape ``layout.local_shape``: NumPy's, CuPy's, or any with DLPack or
+        the CUDA array interface. It is wrapped, not copied, and a read-only one stays so. A
         slab of a matrix may be a CSR block, which serves in products only.
     layout : Layout
 
@@ -59,7 +60,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
     66
     """
 
-    def __init__(self, block: Array, layout: Layout) -> None:
+    def __init__(self, block: Array | _device.Lender, layout: Layout) -> None:
         group = check_layout(layout)._group
         with Collective("mpibridge.DistArray", group) as call:
             block = check_block(block, len(layout._partition.grid) == 1)
@@ -127,7 +128,8 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
     @on_its_gpu
     def imag(self) -> DistArray:
         """The imaginary part, as a view."""
-        return self._recast_view(self._local.imag)
+        block = self._local.imag
+        return self._recast_view(block if self.dtype.kind == "c" else _device.read_only(block))
 
     @imag.setter
     def imag(self, value: Any) -> None:
@@ -198,7 +200,7 @@ class DistArray(Operators, Halos, Methods, Reductions, Windows, Generic[Element]
                 out = self._wrap(self.xp.empty(layout.local_shape, self.dtype), layout)
             else:
                 check_out(out, layout, self.dtype, self.device)
-                if self.xp.may_share_memory(source, out._local):
+                if _device.may_overlap(source, out._local):
                     source = _device.copy(source)
             call.agree(out=out._layout)
             partitions = self._layout._partition, out._layout._partition
@@ -317,8 +319,11 @@ def check_block(block: Any, may_be_sparse: bool = False) -> Array:
     if may_be_sparse and _is_sparse(block):
         return block
     _device.refuse_mask(block)
-    if _device.of(block) is None:
-        raise TypeError(f"the block must be a NumPy or CuPy array, not {type(block).__name__}.")
+    if _device.of(block := _device.borrowed(_device.bare(block))) is None:
+        raise TypeError(
+            "the block must be a NumPy or CuPy array, or have DLPack or the CUDA array interface, "
+            f"which a {type(block).__name__} has not."
+        )
     check_dtype(block.dtype)
     return _device.admit(block)
 

@@ -136,13 +136,15 @@ def full(
     return _allocate("full", layout, dtype, device, halo, periodic, fill_value)
 
 
-def from_local(block: Array, axis: int = 0, *, comm: Intracomm | None = None) -> DistArray:
+def from_local(
+    block: Array | _device.Lender, axis: int = 0, *, comm: Intracomm | None = None
+) -> DistArray:
     """Join the ranks' blocks along `axis`, in rank order, with no copy. Collective.
 
     Parameters
     ----------
-    block : numpy.ndarray or cupy.ndarray
-        Its length along `axis` may differ from rank to rank, and may be zero.
+    block : array
+        As for `DistArray`. Its length along `axis` may differ from rank to rank, and may be zero.
     axis : int
     comm : mpi4py.MPI.Intracomm, optional
         The world by default.

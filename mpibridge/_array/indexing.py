@@ -110,10 +110,10 @@ class Indexing(Base):
 def linked(copy: Base | Array, source: Base, link: Link) -> Outcome:
     """`copy`, a new array with elements of `source`, as a stand-in for a view."""
     block = copy._local if isinstance(copy, Base) else copy
-    if not _device.writeable(source._local):
-        block.flags.writeable = False
+    block = block if _device.writeable(source._local) else _device.read_only(block)
     if not isinstance(copy, Base):
-        return planes.plane(copy, link, copy)
+        return planes.plane(block, link, block)
+    copy._local = block
     copy._link = link
     link.adopt(copy)
     return copy

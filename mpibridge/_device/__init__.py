@@ -15,6 +15,7 @@ from .blocks import (
     gpu_of,
     here,
     is_array,
+    may_overlap,
     namespace,
     of,
     on_gpu,
@@ -25,13 +26,14 @@ from .blocks import (
     writeable,
     xp_of,
 )
+from .borrowing import borrowed, read_only
 from .by_value import argsort, searchsorted, sort, write_at
 from .choosing import cupy, gpus
 from .copier import Copier, Copy, copying
 from .functions import angle, call_on_block, clip, clipping, first_extreme, reduce, scan, where
 from .gate import admit, bare, check_raw_use, fetched, has_own_arithmetic, refuse_mask
 from .memory import aligned, clear, overlap, same_elements, spanned, view
-from .protocol import Array, GpuArray
+from .protocol import Array, GpuArray, Lender
 from .streams import (
     Event,
     Stream,
@@ -54,6 +56,7 @@ __all__ = [
     "Copy",
     "Event",
     "GpuArray",
+    "Lender",
     "Stream",
     "StreamOrder",
     "address",
@@ -65,6 +68,7 @@ __all__ = [
     "assign",
     "bare",
     "beside_the_stream",
+    "borrowed",
     "byte_range",
     "call",
     "call_on_block",
@@ -91,6 +95,7 @@ __all__ = [
     "here",
     "is_array",
     "mark",
+    "may_overlap",
     "mpi_can_share",
     "namespace",
     "of",
@@ -101,6 +106,7 @@ __all__ = [
     "pinned_bytes",
     "profiled",
     "put",
+    "read_only",
     "reduce",
     "refuse_mask",
     "resolve",

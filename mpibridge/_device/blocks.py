@@ -144,7 +144,7 @@ def assign(target: Array, values: Array, where: Array | None = None) -> None:
         if values.dtype == target.dtype:
             target, values = opaque(target), opaque(values)
         same = (address(values), values.strides) == (address(target), target.strides)
-        if not same and cupy().may_share_memory(target, values):
+        if not same and may_overlap(target, values):
             values = values.copy()
     if where is None:
         target[...] = values
@@ -178,18 +178,39 @@ def _summed(block: Array, encode: Callable[[Array], bytes | memoryview]) -> int:
 
 
 def writeable(block: Array) -> bool:
-    return block.flags.writeable if isinstance(block, np.ndarray) else True
+    if isinstance(block, np.ndarray):
+        return block.flags.writeable
+    return not hasattr(block.data.mem, "read_only_view_of")
 
 
 def owner(block: Array) -> Array:
     """The array that all views of this memory keep alive."""
     while is_array(block.base):
         block = block.base
+    if on_gpu(block) and not writeable(block):
+        return owner(block.data.mem.read_only_view_of)
     return block
 
 
 def address(block: Array) -> int:
     return int(block.ctypes.data if isinstance(block, np.ndarray) else block.data.ptr)
+
+
+def bounds(block: Array) -> tuple[int, int]:
+    """The addresses of the first byte of a block with elements, and of the one after its last."""
+    reaches = [(n - 1) * stride for n, stride in zip(block.shape, block.strides, strict=True)]
+    start = address(block) + sum(min(reach, 0) for reach in reaches)
+    return start, start + sum(map(abs, reaches)) + block.itemsize
+
+
+def may_overlap(one: Array, other: Array) -> bool:
+    """Whether the `bounds` meet. CuPy's own test misses memory that has come back by DLPack."""
+    if not (on_gpu(one) and on_gpu(other)):
+        return of(one) == of(other) and np.may_share_memory(one, other)
+    if hasattr(one.data.mem, "pool") and hasattr(other.data.mem, "pool"):
+        return bool(cupy().may_share_memory(one, other))
+    (start, stop), (other_start, other_stop) = bounds(one), bounds(other)
+    return bool(one.size and other.size) and start < other_stop and other_start < stop
 
 
 def foreign(start: int, shape: tuple[int, ...], dtype: str, gpu: int, owner: object) -> Array:

@@ -43,6 +43,8 @@ def gpus() -> Gpus:
         return Gpus(0, f"CuPy fails to load: {error.__cause__ or error}")
     except RuntimeError as error:
         return Gpus(0, f"CuPy finds no GPU ({error}): check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    if tuple(map(int, (version := cupy().__version__).split(".")[:2])) < (14, 1):
+        return Gpus(0, f"CuPy {version} is too old: install 14.1 or later")
     return Gpus(count, "" if count else "CuPy finds no GPU: check CUDA_VISIBLE_DEVICES")
 
 

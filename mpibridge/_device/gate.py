@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from .blocks import of, on_gpu
+from .borrowing import borrowed
 from .protocol import Array
 
 Value = TypeVar("Value")
@@ -74,7 +75,12 @@ def fetched(value: object) -> object:
     """The array that an array-like stands for. That of a netCDF4 variable is a masked one."""
     if of(value) or isinstance(value, np.generic) or has_own_arithmetic(value):
         return value
-    return np.asanyarray(value) if hasattr(value, "__array__") else value
+    try:
+        value = borrowed(value)
+    except Exception:  # Libraries cannot lend all that they can copy, and each says so its own way.
+        if not hasattr(value, "__array__"):
+            raise
+    return np.asanyarray(value) if hasattr(value, "__array__") and not of(value) else value
 
 
 def admit(value: object, dtype: np.dtype[np.generic] | None = None) -> Array:
@@ -84,7 +90,6 @@ def admit(value: object, dtype: np.dtype[np.generic] | None = None) -> Array:
     """
     if type(value) is np.ndarray:
         return value
-    if on_gpu(value):
-        return bare(value)
     dtype = None if isinstance(value, np.ndarray) else dtype
-    return np.asarray(bare(fetched(value)), dtype)
+    value = bare(fetched(value))
+    return value if on_gpu(value) else np.asarray(value, dtype)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from .._base.choices import Device
 from .._geometry.boxes import Shape
-from .blocks import address, of
+from .blocks import address, may_overlap
 from .choosing import cupy
 from .protocol import Array, GpuArray
 
@@ -52,8 +52,7 @@ def clear(block: Array) -> None:
 def overlap(one: Array, other: Array) -> bool:
     """Whether two arrays share memory. True also if it would take long to find out."""
     if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
-        are_on_gpus = of(one) == of(other) == "gpu"
-        if not (are_on_gpus and cupy().may_share_memory(one, other)):
+        if not may_overlap(one, other):
             return False
         one, other = _addresses_of(one), _addresses_of(other)
     return bool(np.may_share_memory(one, other, max_work=1000))  # type: ignore[arg-type]

@@ -111,3 +111,16 @@ class GpuArray(Protocol):
 
 Array = NDArray[Any] | GpuArray
 """A NumPy or a CuPy array."""
+
+
+class HasDlpack(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class HasCudaInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+
+Lender = HasDlpack | HasCudaInterface
+"""Another library's array, whose memory can serve as a block."""

@@ -94,9 +94,17 @@ def settle(block: Array) -> None:
 
 
 def mpi_can_share(block: GpuArray) -> bool:
-    """False for memory from CUDA's stream-ordered pool, which MPI cannot share by CUDA IPC."""
-    memory = block.data.mem
-    return getattr(memory, "identity", type(memory).__name__) != "MemoryAsync"
+    """False for memory that MPI cannot share by CUDA IPC, as that of a stream-ordered pool."""
+    memory, cuda = block.data.mem, cupy().cuda
+    kind = getattr(memory, "identity", type(memory).__name__)
+    if kind in ("Memory", "ManagedMemory", "MemoryAsync"):
+        return kind != "MemoryAsync"
+    try:  # Only CUDA knows where another library's memory is from.
+        with block.device:
+            cuda.runtime.ipcGetMemHandle(block.data.ptr)
+    except cuda.runtime.CUDARuntimeError:
+        return False
+    return True
 
 
 def pinned_bytes(size: int) -> NDArray[np.uint8]:

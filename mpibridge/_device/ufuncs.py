@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from .._base.choices import Device
-from .blocks import of
+from .blocks import may_overlap, of
 from .choosing import cupy
+from .memory import same_elements
 from .protocol import Array
 
 Loop = tuple[np.dtype[np.generic], ...]
@@ -125,6 +126,17 @@ def _check_exponents(exponents: Array, mask: Array | bool) -> None:
         raise ValueError("Integers to negative integer powers are not allowed.")
 
 
+def _is_overwritten(operand: Any, outs: Sequence[Any]) -> bool:
+    """Whether it overlaps an output in a way that CuPy, which goes by allocations, cannot see."""
+    return of(operand) == "gpu" and any(
+        out is not None
+        and out.data.mem.ptr != operand.data.mem.ptr
+        and may_overlap(operand, out)
+        and not same_elements(operand, out)
+        for out in outs
+    )
+
+
 def _function(ufunc: np.ufunc, loop: Loop, operands: Sequence[Array]) -> Callable[..., Array]:
     if (ufunc, loop[0].kind) in FORMULAS:
         return _own_kernel(ufunc, loop[0], tuple(operand.dtype for operand in operands))
@@ -167,7 +179,7 @@ def _on_gpu(
             operand = operand.astype(wanted, copy=False)
         if ufunc in _LOGICAL and operand.dtype.kind == "c":  # CuPy has no such loop.
             operand = operand != 0
-        operands.append(operand)
+        operands.append(operand.copy() if _is_overwritten(operand, outs) else operand)
     if ufunc is np.power and loop[1].kind == "i":
         _check_exponents(operands[1], where)
     function = _function(ufunc, loop, operands)

@@ -92,14 +92,6 @@ def squeeze(a: DistArray, axis: int | tuple[int, ...] | None = None) -> Outcome:
     return reshape(a, np.squeeze(shape_only(a), axis).shape)
 
 
-def _read_only(block: Array) -> Array:
-    """As in NumPy, since elements share memory. A CuPy array cannot be marked so."""
-    if _device.of(block) == "cpu":
-        block = block.view()
-        block.flags.writeable = False
-    return block
-
-
 @AXES.like_indexing(np.broadcast_to)
 def broadcast_to(array: DistArray, shape: Axes, subok: bool = False) -> DistArray:
     new_shape: Shape = np.broadcast_to(shape_only(array), shape).shape
@@ -109,7 +101,7 @@ def broadcast_to(array: DistArray, shape: Axes, subok: bool = False) -> DistArra
     is_local = all(old.shape[axis] == new_shape[axis + shift] for axis in old.split)
     with array._collective("numpy.broadcast_to", hot=is_local) as call:
         call.agree(shape=new_shape)
-        block = _read_only(block_on(array, layout, array.device))
+        block = _device.read_only(block_on(array, layout, array.device))
     if is_local:
         return _broadcast_view(array, block, layout)
     return stand_in_for_view(DistArray._wrap(block, layout), array)

@@ -187,4 +187,6 @@ def block_on(x: Operand, layout: Layout, device: Device) -> Array:
     if 0 in layout.local_shape:
         return xp.empty(layout.local_shape, x.dtype)
     part = part.reshape(part.shape[max(0, part.ndim - len(layout.shape)) :])
-    return part if part.shape == layout.local_shape else xp.broadcast_to(part, layout.local_shape)
+    if part.shape == layout.local_shape:
+        return part
+    return _device.read_only(xp.broadcast_to(part, layout.local_shape))

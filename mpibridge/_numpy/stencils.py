@@ -161,7 +161,7 @@ def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int
 
 
 def map_overlap(
-    function: Callable[[Any], Array],
+    function: Callable[[Any], Array | _device.Lender],
     u: DistArray,
     depth: Depth,
     *,
@@ -174,7 +174,8 @@ def map_overlap(
     ----------
     function : callable
         It takes a NumPy or CuPy array, which it may change, and returns one of the same shape and
-        of any dtype. It must not communicate, and is not called for an empty block.
+        of any dtype, which may be PyTorch's or JAX's. It must not communicate, and is not called
+        for an empty block.
     u : DistArray
     depth : int, sequence of int or dict
         How far `function` reaches along each axis. It may be more than a neighbour's block holds.
@@ -261,8 +262,8 @@ def _fill(cval: complex, dtype: np.dtype[np.generic]) -> Array:
     return fill
 
 
-def _checked_call(function: Callable[[Array], Array], block: Array) -> Array:
-    result = function(block)
+def _checked_call(function: Callable[[Array], object], block: Array) -> Array:
+    result: Any = _device.borrowed(function(block))
     if _device.of(result) is None:
         raise TypeError(f"the function must return an array, not {type(result).__name__}.")
     if result.shape != block.shape:

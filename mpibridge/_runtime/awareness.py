@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import re
-from collections.abc import Mapping
+import socket
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from .. import _device
 from .._base import settings
 from .._device import choosing
 from .libraries import symbols
@@ -19,6 +23,9 @@ LATE_COST = (
     "messages go through host memory, which is right but slower."
 )
 LATE_REMEDY = "Import cupy and then mpibridge before mpi4py.MPI, with MPIBRIDGE_DEVICE not cpu."
+
+_UCX_CUDA = 1 << 1
+_ipc_has_failed = False
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,10 @@ def judge(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> CudaAwarenes
         (r"MPICH Version", _mpich),
     ):
         if re.search(pattern, banner, re.IGNORECASE):
-            return CudaAwareness(*judge_vendor(banner, lib, env))
+            supported, reason = judge_vendor(banner, lib, env)
+            if supported and (doubt := _ucx_lacks_cuda(lib) or _gpus_are_walled_off(env)):
+                return CudaAwareness(doubt[0], f"{reason} {doubt[1]}")
+            return CudaAwareness(supported, reason)
     name = banner.strip("\0 \n").partition("\n")[0]
     return CudaAwareness(None, f"There is no known way to ask this MPI ({name}).")
 
@@ -106,6 +116,96 @@ def _open_mpi(banner: str, lib: ctypes.CDLL, env: Mapping[str, str]) -> Verdict:
         "Open MPI was built with CUDA, but opal_cuda_support is off. "
         "It needs OMPI_MCA_opal_cuda_support=true and a CUDA driver."
     )
+
+
+class _Component(ctypes.Structure):
+    """The start of Open MPI's mca_base_component_t, as it has been since version 2."""
+
+    _fields_ = (
+        ("versions", ctypes.c_char * 40),
+        ("framework", ctypes.c_char * 32),
+        ("framework_version", ctypes.c_int * 3),
+        ("name", ctypes.c_char * 64),
+    )
+
+
+def _ucx_lacks_cuda(lib: ctypes.CDLL) -> Verdict | None:
+    """Open MPI's answer is about itself alone. If UCX carries its messages, UCX must be asked."""
+    if not hasattr(lib, "mca_pml_base_selected_component"):
+        return None
+    carrier = _Component.in_dll(lib, "mca_pml_base_selected_component")
+    if (carrier.framework, carrier.name) != (b"pml", b"ucx"):
+        return None
+    if (kinds := ucx_memory_kinds()) is None:
+        return None, "But UCX carries its messages, and does not say whether it takes GPU memory."
+    if kinds & _UCX_CUDA:
+        return None
+    return False, (
+        "But UCX carries its messages, and was built without CUDA or has it switched off. "
+        "Add cuda to UCX_TLS, load a UCX with CUDA, or set OMPI_MCA_pml=ob1."
+    )
+
+
+def ucx_memory_kinds() -> int | None:
+    """A bit for each kind of memory that the loaded UCX takes, with Open MPI's settings for it."""
+    try:
+        ucp = ctypes.CDLL("libucp.so.0", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    config, context = ctypes.c_void_p(), ctypes.c_void_p()
+    if ucp.ucp_config_read(b"MPI", None, ctypes.byref(config)):
+        return None
+    # Each structure begins with a mask of the fields that count. We give the features, of which
+    # we want tagged messages, and ask for the fourth word, which UCX has had since version 1.10.
+    parameters, attributes = (ctypes.c_uint64 * 32)(1, 1), (ctypes.c_uint64 * 32)(4)
+    failed = ucp.ucp_init_version(1, 10, parameters, config, ctypes.byref(context))
+    ucp.ucp_config_release(config)
+    if not failed:
+        ucp.ucp_context_query(context, attributes)
+        ucp.ucp_cleanup(context)
+    return attributes[3] or None
+
+
+def _gpus_are_walled_off(env: Mapping[str, str]) -> Verdict | None:
+    """Slurm then hides a rank's GPU from the others, and an MPI that tries CUDA IPC aborts."""
+    per_task, launch = env.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2], settings.launch()
+    if not (per_task.isdigit() and launch and launch.local_size > 1):
+        return None
+    if choosing.gpus().visible > int(per_task):
+        return None
+    return None, (
+        "But Slurm's --gpus-per-task may keep it from reaching the node's other GPUs. "
+        "Use --gpus-per-node, or add --gpu-bind=none."
+    )
+
+
+def probe_ipc(allgather: Callable[[Any], list[Any]]) -> bool:
+    """Whether each rank can open the GPU memory of the others on its node. Collective.
+
+    A CUDA-aware MPI does the same for their messages, and aborts the job if it cannot.
+    """
+    global _ipc_has_failed
+    runtime, node = _device.cupy().cuda.runtime, socket.gethostname()
+    memory, handle, works = 0, None, True
+    with contextlib.suppress(runtime.CUDARuntimeError):
+        memory = runtime.malloc(1)
+        handle = runtime.ipcGetMemHandle(memory)
+    handles = [theirs for where, theirs in allgather((node, handle)) if where == node]
+    handles.remove(handle)
+    try:
+        for theirs in filter(None, handles):
+            runtime.ipcCloseMemHandle(runtime.ipcOpenMemHandle(theirs))
+    except runtime.CUDARuntimeError:
+        works = False
+    works = all(allgather(works and all(handles)))
+    runtime.free(memory)
+    _ipc_has_failed |= not works
+    return works
+
+
+def ipc_has_failed() -> bool:
+    """Whether `probe_ipc` has failed on any communicator of this process."""
+    return _ipc_has_failed
 
 
 def _query(lib: ctypes.CDLL) -> bool | None:

@@ -16,7 +16,7 @@ from .._base import settings
 from .._base.warnings import are_errors, warn
 from .._device import choosing
 from .aborting import abort
-from .awareness import awareness
+from .awareness import awareness, probe_ipc
 from .digest import NOTICE_TAG, Digest, by_value, fingerprint, whereabouts
 from .lock import RACE, CallLock
 from .waiting import OnDelay, wait
@@ -84,7 +84,8 @@ class Group:
         mine = self._aware, are_errors(), os.urandom(8)
         aware, checks, names = zip(*self.allgather(mine), strict=True)
         self.digest.communicator = names[0]
-        self._direct = all(aware)
+        self._may_probe_ipc = all(aware) and self.size > 1
+        self._direct = all(aware) and not self._may_probe_ipc
         self.checks = any(checks)
         """Whether ``MPIBRIDGE_CHECK=1``, under which calls compare notes that otherwise do not."""
         # To a part of the job, a GPU that another part uses would look idle.
@@ -152,6 +153,8 @@ class Group:
         with self.lock:
             self._compare(comm, call, compared | {"MPIBRIDGE_TRANSPORT": transport}, error)
         self.transport = settings.choice("TRANSPORT", "MPIBRIDGE_TRANSPORT", transport)
+        if self._may_probe_ipc and notes.get("device") == "gpu":
+            self._may_probe_ipc, self._direct = False, probe_ipc(self.allgather)
         if self._may_check_gpus and notes.get("device") == "gpu":
             self._may_check_gpus = False
             if complaint := choosing.crowding(self.allgather(choosing.rank_gpu())):

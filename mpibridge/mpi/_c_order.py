@@ -67,13 +67,13 @@ def _describe(argument: object, role: Role, blocks: int, op: Op | None) -> tuple
 
 def _as_array(memory: Any) -> Array:
     _device.refuse_mask(memory)
-    if _device.of(memory) != "gpu":
+    if _device.of(memory := _device.borrowed(memory)) != "gpu":
         try:
             memory = np.asarray(memory if isinstance(memory, np.ndarray) else memoryview(memory))
         except TypeError:
             raise TypeError(
-                f"a buffer must be a NumPy or CuPy array, not {type(memory).__name__}. Pass .local "
-                "of a DistArray, and cupy.asarray(x) of another library's GPU array."
+                f"a buffer must be an array, not {type(memory).__name__}. "
+                "Pass .local of a DistArray."
             ) from None
     if memory.dtype.hasobject:
         raise TypeError("an array of objects is no buffer. Use mpi4py's lower-case methods.")

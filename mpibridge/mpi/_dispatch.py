@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _runtime
 from .._runtime import blocking
+from .._runtime.awareness import ipc_has_failed
 from ._buffers import Buffer
 from ._request import PartitionedRequest, PersistentRequest, Request
 from ._table import CALLS, Access, Blocks, Call, Mode, Role, count_blocks
@@ -42,7 +43,7 @@ def _is_open_mpi() -> bool:
 def goes_direct(name: str, arguments: Mapping[str, Any]) -> bool:
     """Whether there is evidence that MPI takes GPU memory in this call."""
     # An operation written in Python reads its operands on the host.
-    if not getattr(arguments.get("op"), "is_predefined", True):
+    if not getattr(arguments.get("op"), "is_predefined", True) or ipc_has_failed():
         return False
     return bool(_runtime.cuda_aware()) and (CALLS[name].open_mpi_takes_gpus or not _is_open_mpi())
 

@@ -39,6 +39,8 @@ def prepare(name: str, comm: Comm, arguments: dict[str, Any]) -> list[Buffer] | 
         if array is None:
             _check_on_host(parts, role.form, blocks)
             continue
+        if Access.WRITTEN in role.access and not _device.writeable(array):
+            raise BufferError(f"{role.argument} is read-only.")
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             raise BufferError(
                 f"{role.argument} is not contiguous. Pass a copy, or use the function "
@@ -68,7 +70,8 @@ def _on_gpu(memory: Any) -> Array | None:
         dtype = np.dtype(memory.__cuda_array_interface__["typestr"])
     else:
         dtype = xp.from_dlpack(memory).dtype if offers_gpu else np.dtype(np.uint8)
-    return _device.foreign(raw.address, (len(raw) // dtype.itemsize,), dtype.str, gpu, raw)
+    array = _device.foreign(raw.address, (len(raw) // dtype.itemsize,), dtype.str, gpu, raw)
+    return _device.read_only(array) if raw.readonly else array
 
 
 def _allocation(array: Array) -> tuple[int, int]:

@@ -164,3 +164,13 @@ def test_every_move_of_a_large_array_stays_on_the_gpus(new_world):
     assert activity.waits == [] and all(way == "device" for way, _ in activity.copies)
     same(rolled, np.roll(a, 1, 0))
     same(joined, np.concatenate([a, a]))
+
+
+@pytest.mark.ranks(1)
+@pytest.mark.parametrize(("ufunc", "most"), [(np.maximum, 25), (np.hypot, 40)])
+def test_many_values_for_one_place_take_a_few_launches(ufunc, most):
+    u, values = mb.zeros(mb.slab(3)), sample(400)
+    with emulator.counting() as activity:
+        ufunc.at(u, np.ones(400, int), values)
+    assert len(activity.launches) <= most  # Most of them check the index.
+    same(u, np.array([0, ufunc.reduce(values), 0]))

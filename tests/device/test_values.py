@@ -144,3 +144,56 @@ def test_blocks_of_2_to_the_31_points_are_planned_and_launched(emulated, shape):
         plan.inverse(plan.forward(mb.empty(layout, "f4")))
     assert sum(name.startswith("cuFFT") for name in activity.launches) > 4
     layout.comm.Free()
+
+
+@staged_is_enough
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_nans_are_sorted_last_whatever_their_bits(dtype):
+    a = np.array([3, -np.nan, 1, np.nan, -np.inf, -np.nan, 2, 0, np.nan, -1, 5], dtype)
+    a.view(f"u{a.itemsize}")[3] += 1
+    same(np.sort(spread(a)), np.sort(a))
+    same(np.argsort(spread(a), stable=True), np.argsort(a, stable=True))
+    same(np.unique(spread(a)), np.unique(a))
+    same(np.nanmedian(spread(a)), np.nanmedian(a))
+    same(np.median(spread(a)), np.median(a))
+
+
+@staged_is_enough
+def test_repeated_places_take_their_values_in_order():
+    rows, columns = sample(40, "u1") % 5, sample(40, "u1", seed=1) % 2
+    for ufunc, dtypes in {
+        np.maximum: ["f8", "i1"],
+        np.minimum: ["f4"],
+        np.fmin: ["f8"],
+        np.subtract: ["f4 f8", "c16"],
+        np.add: ["?"],
+        np.logical_xor: ["i8"],
+        np.hypot: ["f8"],
+    }.items():
+        for dtype in dtypes:
+            a, values = sample((5, 2, 3), dtype.split()[0]), sample((40, 3), dtype.split()[-1], 2)
+            if dtype == "f8":
+                values[7, 1] = np.nan
+            u = spread(a)
+            with np.errstate(invalid="ignore"):
+                ufunc.at(u[:, ::-1], (rows, columns), values)
+                ufunc.at(a[:, ::-1], (rows, columns), values)
+            same(u, a)
+    np.negative.at(u, rows)
+    np.negative.at(a, rows)
+    same(u, a)
+
+
+@staged_is_enough
+def test_what_numpy_makes_read_only_is():
+    a = sample((4, 1, 3))
+    u = spread(a)
+    wide, other = np.broadcast_to(u, (4, 2, 3)), np.broadcast_arrays(u, np.ones((2, 1)))[0]
+    for view in (wide, other, wide.T[1:], wide[::-1], wide[1], u.imag):
+        with refused(ValueError, "read-only"):
+            view[...] = 0
+        with refused(ValueError, "read-only"):
+            view += 1
+    same(u, a)
+    u += 1
+    same(wide, np.broadcast_to(a + 1, (4, 2, 3)))

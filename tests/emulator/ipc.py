@@ -9,8 +9,6 @@ import time
 
 from . import memory, streams
 
-WORKS = os.environ.get("EMULATOR_IPC", "1") != "0"
-
 _HANDLE = struct.Struct("qqq40x")  # The owner's process, and two numbers that depend on the kind.
 _NUMBER = struct.Struct("q")
 _RECORDED, _DONE = 0, 1
@@ -27,7 +25,7 @@ def _open(process, descriptor, flags=os.O_RDWR):
 
 def export_memory(address):
     """The handle of the whole allocation, as with CUDA, wherever in it `address` lies."""
-    if not WORKS:
+    if not memory.IPC_WORKS:
         raise streams.error("NotSupported")
     if not (allocation := memory.device.find(address)):
         raise streams.error("InvalidValue")

@@ -110,7 +110,10 @@ class Arena:
                 _protect(self._start, self._end - self._start, _CLOSED if was_open else _OPEN)
 
 
-device = Arena(always_open=os.environ.get("EMULATOR_AWARE_MPI") == "1")
+IPC_WORKS = os.environ.get("EMULATOR_IPC", "1") != "0"
+
+# Within a node, a CUDA-aware MPI relies on IPC.
+device = Arena(always_open=os.environ.get("EMULATOR_AWARE_MPI") == "1" and IPC_WORKS)
 stream_ordered = Arena()
 pinned = Arena(always_open=True)
 

@@ -5,8 +5,10 @@ import subprocess
 import types
 
 import pytest
-from support import output_of
+from support import on_emulator, output_of
 
+from mpibridge._device import choosing
+from mpibridge._runtime import awareness
 from mpibridge._runtime.awareness import judge
 
 # How each library describes itself, cut down to what matters here.
@@ -98,3 +100,49 @@ def test_the_override():
 def test_the_switch_of_conda_forges_open_mpi_is_named(tmp_path):
     verdict = judge(OPEN_5, build(SAYS % 0, tmp_path), {})
     assert "OMPI_MCA_opal_cuda_support=true" in verdict.reason
+
+
+CARRIER = """struct { char versions[40], framework[32]; int version[3]; char name[64]; }
+mca_pml_base_selected_component = {"", "pml", {2, 1, 0}, "%s"};"""
+
+
+@pytest.mark.parametrize(
+    ("carrier", "kinds", "supported"),
+    [("ucx", 0b111, True), ("ucx", 0b1, False), ("ucx", None, None), ("ob1", 0b1, True)],
+)
+def test_the_ucx_under_open_mpi_must_have_cuda(tmp_path, monkeypatch, carrier, kinds, supported):
+    monkeypatch.setattr(awareness, "ucx_memory_kinds", lambda: kinds)
+    verdict = judge(OPEN_5, build(SAYS % 1 + CARRIER % carrier, tmp_path), {})
+    assert verdict.supported is supported
+    assert ("UCX carries" in verdict.reason) == (not supported)
+
+
+@pytest.mark.parametrize(("visible", "supported"), [(1, None), (4, True)])
+def test_a_gpu_for_each_task_of_slurm_is_in_doubt(monkeypatch, visible, supported):
+    launch = types.SimpleNamespace(local_size=4)
+    monkeypatch.setattr(awareness.settings, "launch", lambda: launch)
+    monkeypatch.setattr(choosing, "gpus", lambda: choosing.Gpus(visible))
+    verdict = judge(
+        CRAY,
+        types.SimpleNamespace(),
+        {"MPICH_GPU_SUPPORT_ENABLED": "1", "SLURM_GPUS_PER_TASK": "1"},
+    )
+    assert verdict.supported is supported
+    assert ("--gpus-per-task" in verdict.reason) == (not supported)
+
+
+WITHOUT_IPC = """
+import numpy as np, mpibridge as mb
+a = np.arange(24.0).reshape(4, 6)
+u = mb.scatter(a, mb.slab(a.shape))
+mb.testing.assert_allclose(u.redistribute(mb.slab(a.shape, 1)), a)
+mb.mpi.Bcast(block := u.xp.full(3, u.layout.comm.rank + 1.0))
+assert block.tolist() == [1, 1, 1]
+mb.print(mb.fft.Plan(u.layout).explain())
+"""
+
+
+@pytest.mark.sweep
+def test_a_cuda_aware_mpi_gets_no_gpu_memory_where_ipc_fails():
+    said = output_of(3, "-c", WITHOUT_IPC, env=on_emulator("direct", EMULATOR_IPC="0"))
+    assert "staged through the host" in said

@@ -154,7 +154,7 @@ class NativeEngine:
         writes_into_out = (
             out is not None
             and _lies_in_rows(out.local, dtype)
-            and (len(stages) > 1 or not u.xp.may_share_memory(block, out.local))
+            and (len(stages) > 1 or not _device.may_overlap(block, out.local))
         )
         device = self._transform.device
         result = (
