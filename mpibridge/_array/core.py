@@ -321,8 +321,8 @@ def check_block(block: Any, may_be_sparse: bool = False) -> Array:
     _device.refuse_mask(block)
     if _device.of(block := _device.borrowed(_device.bare(block))) is None:
         raise TypeError(
-            "the block must be a NumPy or CuPy array, or have DLPack or the CUDA array interface, "
-            f"which a {type(block).__name__} has not."
+            "the block must be an array of NumPy's or CuPy's, or one with DLPack or the CUDA array "
+            f"interface, not {type(block).__name__}."
         )
     check_dtype(block.dtype)
     return _device.admit(block)

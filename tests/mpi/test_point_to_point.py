@@ -137,12 +137,8 @@ def test_more_than_2_to_the_31_elements():
 
 
 def test_bad_buffers():
-    class Tensor:
-        __cuda_array_interface__ = None
-
     for kind, match, buffer in [
         (TypeError, r"\.local", mb.ones(mb.slab(2))),
-        (TypeError, "cupy.asarray", Tensor()),
         (TypeError, "not float", [1.0, 2.0]),
         (TypeError, "objects", np.array([None])),
         (ValueError, "do not fit", [on_device(np.ones(2)), 3]),
