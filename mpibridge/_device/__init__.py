@@ -1,5 +1,6 @@
 """All that differs between NumPy and CuPy."""
 
+from .binning import add_to_bins
 from .blocks import (
     address,
     as_bytes,
@@ -36,17 +37,16 @@ from .memory import aligned, clear, overlap, same_elements, spanned, view
 from .protocol import Array, GpuArray, Lender
 from .streams import (
     Event,
+    HostCopy,
+    HostLink,
     Stream,
     StreamOrder,
-    beside_the_stream,
-    download,
     mark,
     mpi_can_share,
     pinned_bytes,
     profiled,
     settle,
     stream,
-    upload,
 )
 from .ufuncs import call, dtype_of, scalar
 
@@ -56,9 +56,12 @@ __all__ = [
     "Copy",
     "Event",
     "GpuArray",
+    "HostCopy",
+    "HostLink",
     "Lender",
     "Stream",
     "StreamOrder",
+    "add_to_bins",
     "address",
     "admit",
     "aligned",
@@ -67,7 +70,6 @@ __all__ = [
     "as_bytes",
     "assign",
     "bare",
-    "beside_the_stream",
     "borrowed",
     "byte_range",
     "call",
@@ -83,7 +85,6 @@ __all__ = [
     "copying",
     "cupy",
     "current",
-    "download",
     "dtype_of",
     "fetched",
     "first_extreme",
@@ -118,7 +119,6 @@ __all__ = [
     "sort",
     "spanned",
     "stream",
-    "upload",
     "view",
     "where",
     "write_at",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,11 @@ from .choosing import cupy
 from .protocol import Array
 from .ufuncs import call
 
-_ENOUGH_RESULTS = 2**10
-"""A reduction with so many results keeps a whole GPU busy."""
+_ENOUGH_BLOCKS = 2**10
+"""So many thread blocks keep a whole GPU busy."""
+
+_LEAST_PART = 2**11
+"""A shorter part of a reduction would not be worth a thread block."""
 
 
 def _on_cpu(*operands: object) -> bool:
@@ -83,8 +86,14 @@ def call_on_block(
 def first_extreme(name: str, block: Array, axis: int | None) -> Array:
     """``argmin`` or ``argmax``, with the axes kept. CuPy's may find any NaN, not the first."""
     xp = xp_of(block)
+    if axis is not None and block.dtype.kind != "c" and _parts_wanted(block, (axis,)) > 1:
+        length = block.shape[axis]
+        numbers = xp.arange(length, dtype=np.min_scalar_type(length))
+        numbers = numbers.reshape(length, *[1] * (block.ndim - 1 - axis))
+        is_extreme = (block == reduce(name, block, (axis,))) | (block != block)
+        return reduce("min", xp.where(is_extreme, numbers, length), (axis,)).astype(np.intp)
     if axis is None and not _on_cpu(block):
-        block = xp.ascontiguousarray(block)  # See `reduce`.
+        block = xp.ascontiguousarray(block)  # See `_parts_wanted`.
     index = getattr(xp, "arg" + name)(block, axis=axis, keepdims=True)
     if _on_cpu(block) or block.dtype.kind not in "fc":
         return index
@@ -121,17 +130,38 @@ def scan(name: str, block: Array, axis: int) -> None:
 
 
 def reduce(name: str, block: Array, axes: tuple[int, ...], **options: object) -> Array:
-    """A reduction that keeps its axes.
+    """A reduction that keeps its axes. On a GPU, one with few results is done in parts first."""
+    xp = xp_of(block)
+    function = functools.partial(getattr(xp, name), keepdims=True, **options)
+    if (parts := _parts_wanted(block, axes)) < 2:
+        return function(block, axis=axes)
+    # The outer axes count out the parts. The next one is cut into pieces to make up the rest.
+    axis, *inner = sorted(axes, key=lambda axis: -abs(block.strides[axis]))
+    while inner and block.shape[axis] < parts:
+        parts, axis = -(-parts // block.shape[axis]), inner.pop(0)
+    length, before = block.shape[axis], (slice(None),) * axis
+    piece = 1 << (max(length // parts, 1).bit_length() - 1)
+    whole = length - length % piece
+    shape = (*block.shape[:axis], whole // piece, piece, *block.shape[axis + 1 :])
+    within = (axis + 1, *(other + (other > axis) for other in inner))
+    partial = function(block[(*before, slice(whole))].reshape(shape), axis=within).squeeze(axis + 1)
+    if whole < length:
+        rest = function(block[(*before, slice(whole, None))], axis=(axis, *inner))
+        partial = xp.concatenate([partial, rest], axis)
+    return function(partial, axis=axes)
 
-    For an array that is not contiguous, such as a block in a halo, CuPy uses at most one thread
-    block for each result. With few results that leaves the GPU idle, so we first reduce the
-    innermost axis alone, or make a contiguous copy.
+
+def _parts_wanted(block: Array, axes: Sequence[int]) -> int:
+    """Into how many parts to cut the work for each result, to fill a GPU.
+
+    CuPy gives each result a thread block, or one to 32 results that lie side by side. Only for
+    all of a contiguous array does it use the whole GPU by itself.
     """
-    function = getattr(xp_of(block), name)
-    if not (_on_cpu(block) or block.flags.c_contiguous) and axes:
-        innermost = max(axes)
-        if block.size < _ENOUGH_RESULTS * block.shape[innermost]:
-            block = block.copy()
-        elif block.size < _ENOUGH_RESULTS * math.prod(block.shape[axis] for axis in axes):
-            block = function(block, axis=innermost, keepdims=True, **options)
-    return function(block, axis=axes, keepdims=True, **options)
+    if _on_cpu(block) or not block.size or (len(axes) == block.ndim and block.flags.c_contiguous):
+        return 1
+    length = math.prod(block.shape[axis] for axis in axes)
+    step = min((abs(block.strides[axis]) for axis in axes if block.shape[axis] > 1), default=0)
+    inside = [n for n, stride in zip(block.shape, block.strides, strict=True) if abs(stride) < step]
+    together = min(math.prod(inside), 32)
+    wanted = -(-_ENOUGH_BLOCKS * together * length // block.size)
+    return min(wanted, length * together // _LEAST_PART, length // 2)

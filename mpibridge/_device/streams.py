@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class Stream(contextlib.AbstractContextManager[object], Protocol):
     def synchronize(self) -> None: ...
 
 
-_uploading: list[tuple[Event, NDArray[np.uint8]]] = []
+_under_way: list[HostCopy] = []
 
 
 def stream() -> Stream:
@@ -60,20 +60,50 @@ class StreamOrder:
             self._idle.synchronize()
 
 
+class HostCopy(NamedTuple):
+    """Some pinned memory, and the event that is done when a copy to or from it is."""
+
+    host: NDArray[np.uint8]
+    event: Event
+
+
 @functools.cache
-def _side_stream(gpu: int) -> Stream:
-    side: Stream = cupy().cuda.Stream(non_blocking=True)
-    return side
+def _side_streams(gpu: int) -> tuple[Stream, Stream]:
+    return cupy().cuda.Stream(non_blocking=True), cupy().cuda.Stream(non_blocking=True)
 
 
-@contextlib.contextmanager
-def beside_the_stream(after: Event) -> Iterator[None]:
-    """Queue work on a side stream, behind `after`. The current stream then waits for it."""
-    with (side := _side_stream(cupy().cuda.Device().id)):
-        side.wait_event(after)
-        yield
-        done = mark()
-    stream().wait_event(done)
+class HostLink:
+    """Copies to and from pinned memory, `after` an event and beside the current stream.
+
+    A GPU has an engine for each direction, so each has its own stream.
+    """
+
+    def __init__(self, after: Event) -> None:
+        self._down, self._up = _side_streams(cupy().cuda.Device().id)
+        self._down.wait_event(after)
+        self._up.wait_event(after)
+
+    def download(self, block: GpuArray) -> HostCopy:
+        host = pinned_bytes(block.nbytes)
+        with self._down:
+            block.get(out=host, blocking=False)
+            return _kept(host)
+
+    def upload(self, host: NDArray[np.uint8], block: GpuArray) -> HostCopy:
+        with self._up:
+            block.set(host)
+            return _kept(host)
+
+    def join(self) -> None:
+        """Let later work on the current stream follow the copies so far."""
+        for side in (self._down, self._up):
+            stream().wait_event(side.record(cupy().cuda.Event(disable_timing=True)))
+
+
+def _kept(host: NDArray[np.uint8]) -> HostCopy:
+    """CuPy would return the memory to its pool at once, and the next message would land in it."""
+    _under_way.append(copy := HostCopy(host, mark()))
+    return copy
 
 
 @contextlib.contextmanager
@@ -109,20 +139,5 @@ def mpi_can_share(block: GpuArray) -> bool:
 
 def pinned_bytes(size: int) -> NDArray[np.uint8]:
     """Pooled, page-locked host memory."""
-    _uploading[:] = [entry for entry in _uploading if not entry[0].done]
+    _under_way[:] = [copy for copy in _under_way if not copy.event.done]
     return cupy("cupyx").empty_pinned(size, np.uint8)
-
-
-def download(block: GpuArray) -> NDArray[np.uint8]:
-    """A copy of some bytes in pinned memory. It waits for the current stream."""
-    host = pinned_bytes(block.nbytes)
-    block.get(out=host)
-    return host
-
-
-def upload(host: NDArray[np.uint8], block: GpuArray) -> Event:
-    """Queue a copy from pinned memory into a contiguous block."""
-    block.set(host)
-    # CuPy would return the memory to its pool at once, and the next message would land in it.
-    _uploading.append((done := mark(), host))
-    return done

@@ -108,20 +108,9 @@ def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array | N
         bins = axes[0].bins_of(columns[0][index].ravel())
         for column, axis in zip(columns[1:], axes[1:], strict=True):
             bins = bins * axis.bins + axis.bins_of(column[index].ravel())
-        _add_up(totals.reshape(-1), bins, None if weights is None else weights[index])
+        _device.add_to_bins(totals.reshape(-1), bins, None if weights is None else weights[index])
     # The first and last bin of each axis hold the values beyond its edges.
     return xp.ascontiguousarray(totals[(slice(1, -1),) * len(edges)])
-
-
-def _add_up(totals: Array, bins: Array, weights: Array | None) -> None:
-    xp = _device.xp_of(totals)
-    if weights is not None:
-        _device.write_at(np.add, totals, (bins,), weights.astype(totals.dtype, copy=False).ravel())
-    elif xp is np and totals.size <= bins.size:  # bincount is faster, but allocates a table.
-        totals += np.bincount(bins, minlength=totals.size)
-    else:
-        ones = xp.broadcast_to(xp.ones(1, totals.dtype), bins.shape)
-        _device.write_at(np.add, totals, (bins,), ones)
 
 
 def _density(totals: Array, edges: Sequence[Array]) -> Array:
@@ -213,5 +202,5 @@ def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0) -> 
     if (least := min([*ends, minlength])) < 0:
         raise ValueError(f"bincount takes no negative value or minlength, but got {least}.")
     totals = u.xp.zeros(max(ends[1] + 1 if ends else 0, operator.index(minlength)), rehearsed.dtype)
-    _add_up(totals, block.astype(np.intp, copy=False), weight[0] if weight else None)
+    _device.add_to_bins(totals, block.astype(np.intp, copy=False), weight[0] if weight else None)
     return sum_over_ranks(u, totals)

@@ -9,7 +9,7 @@ import pickle
 import sys
 import time
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._base import settings
@@ -114,6 +114,10 @@ class Group:
                 "Keep it alive for as long as its arrays and plans are in use."
             )
         return self._comm
+
+    def staggered(self, peers: Iterable[int]) -> list[int]:
+        """From the next rank on, so that the ranks do not all turn to the same peer at once."""
+        return sorted(peers, key=lambda peer: (peer - self.rank) % self.size)
 
     def allgather(self, value: Any) -> list[Any]:
         """Every rank's `value`, which should be small."""

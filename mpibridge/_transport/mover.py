@@ -81,7 +81,7 @@ class Mover:
         if shared is None:
             self._route_through(None, {}, {}).messages.start()
             return self
-        near = sorted(shared.node.intersection([*self._outgoing, *self._incoming]))
+        near = self._group.staggered(shared.node.intersection([*self._outgoing, *self._incoming]))
         if not shared.reaches(self._block):
             pushing.decline(shared, near)
             self._route_through(None, {}, {}).messages.start()

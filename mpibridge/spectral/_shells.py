@@ -67,7 +67,7 @@ def shell_spectrum(
     with check_array(ours, "uh")._collective("mpibridge.spectral.shell_spectrum") as call:
         stack = check_spectrum(ours, plan)
         check_array(theirs, "other", ours.layout, ours.dtype, ours.device)
-        edges: Any = None if bins is None else _device.admit(bins).astype(float)
+        edges: Any = None if bins is None else _device.put(_device.admit(bins), "cpu").astype(float)
         if edges is not None and (edges.ndim != 1 or edges.size < 2 or not all(np.diff(edges) > 0)):
             raise ValueError(f"bins must be two or more edges that rise, but is {bins!r}.")
         call.agree(bins=None if edges is None else edges.tolist(), counts=bool(return_counts))
@@ -154,10 +154,12 @@ def _shell_sums(size: DistArray, edges: Values, terms: list[AnyArray]) -> Values
     group = layout._group
     sizes = size.local.reshape(-1)
     shell = xp.searchsorted(xp.asarray(edges), sizes, side="right") - (sizes == edges[-1])
-    mine = xp.zeros((1, len(terms), shells))
+    sums = xp.zeros((len(terms), shells + 2))  # With what lies below and above the edges.
     if sizes.size and layout._partition.holds_first_copy(group.rank):
         for row, term in enumerate(terms):
-            weights = (term.local if isinstance(term, DistArray) else term).reshape(-1)
-            mine[0, row] = xp.bincount(shell, weights, minlength=shells + 2)[1:-1]
+            _device.add_to_bins(
+                sums[row], shell, term.local if isinstance(term, DistArray) else term
+            )
+    mine = sums[None, :, 1:-1]
     rows = layout._with(Partition.even((group.size, *mine.shape[1:]), (group.size,), [0]))
     return _device.put(DistArray._wrap(mine, rows).sum(0), "cpu")

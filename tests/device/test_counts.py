@@ -5,10 +5,11 @@ import math
 import emulator
 import numpy as np
 import pytest
-from support import every_backend, everyones, same, sample, spread
+from support import every_backend, everyones, same, sample, spread, world
 
 import mpibridge as mb
-from mpibridge._transport import messages, staging
+from mpibridge import _device
+from mpibridge._transport import ipc, messages, shared, staging
 
 pytestmark = [every_backend, pytest.mark.backends("staged"), pytest.mark.usefixtures("emulated")]
 CUBE = (512, 512, 512)
@@ -110,7 +111,7 @@ def test_a_scalar_waits_once(name):
 
 
 @pytest.mark.ranks(2, 3)
-def test_staging_pins_a_few_parts(emulated, monkeypatch):
+def test_staging_pins_a_few_parts_and_copies_both_ways_at_once(emulated, monkeypatch):
     monkeypatch.setenv("MPIBRIDGE_TRANSPORT", "mpi")
     monkeypatch.setattr(messages, "STAGED_BYTES", 2**12)
     a = sample((96, 96, 8))
@@ -121,7 +122,11 @@ def test_staging_pins_a_few_parts(emulated, monkeypatch):
     same(v, a)
     parts = [size for way, size in activity.copies if way == "download"]
     assert len(parts) >= 8 * staging.BUFFERS
-    assert np.count_nonzero(activity.pinned) <= 3 * staging.BUFFERS + 2
+    assert np.count_nonzero(activity.pinned) <= 2 * (staging.BUFFERS + staging.COPIES) + 2
+    # Each direction has its own stream, and the host never waits for all of one.
+    pairs = {(way, s) for (way, _), s in zip(activity.copies, activity.copy_streams, strict=True)}
+    assert len({stream for way, stream in pairs if way != "device"}) == 2
+    assert set(activity.waits) == {"event"}
 
 
 @pytest.mark.ranks(1, 4)
@@ -174,3 +179,68 @@ def test_many_values_for_one_place_take_a_few_launches(ufunc, most):
         ufunc.at(u, np.ones(400, int), values)
     assert len(activity.launches) <= most  # Most of them check the index.
     same(u, np.array([0, ufunc.reduce(values), 0]))
+
+
+@pytest.mark.sweep
+@pytest.mark.ranks(1, 4)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_pair_with_a_cosine_axis(new_world, axis):
+    new_world()
+    _, activity, passes = counted_pair(
+        mb.slab(CUBE), kinds=np.roll(["dct2", "fft", "fft"], axis).tolist()
+    )
+    assert 9 < max(everyones(passes)) < 12.1  # The blocks differ by one plane.
+    assert activity.allocations == activity.copies == activity.waits == []
+
+
+@pytest.mark.ranks(3, 4)
+def test_each_rank_begins_with_another_peer(monkeypatch, new_world):
+    new_world()
+    u, (rank, size) = mb.ones(mb.slab((48, 48, 48))), (world().rank, world().size)
+    plan, launch, visits = mb.fft.Plan(u.layout), _device.Copier.__call__, []
+    uh = plan.forward(u)
+    segments = shared.work_space_of(u.layout._group, ipc.GpuWorkSpace).buffers
+
+    def note(copier, sources, targets):
+        peers = [
+            buffer.peer
+            for address in (*sources, *targets)
+            for buffer, memory in segments.items()
+            if buffer.peer is not None and 0 <= address - memory.data.ptr < memory.size
+        ]
+        visits.extend([peers] * bool(peers))
+        launch(copier, sources, targets)
+
+    monkeypatch.setattr(_device.Copier, "__call__", note)
+    plan.inverse(plan.forward(u, out=uh))
+    u.redistribute(mb.slab(u.shape, 1))
+    assert visits == [[(rank + step) % size for step in range(1, size)]] * 3
+
+
+@pytest.mark.ranks(1)
+@pytest.mark.parametrize("name", ["sum", "max", "argmax"])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [(CUBE, (0, 1)), (CUBE, (0, 2)), ((3, *CUBE), (1, 2, 3)), ((10**7 + 1, 3), 0), ((3, 10**7), 1)],
+    ids=str,
+)
+def test_a_reduction_with_few_results_fills_the_gpu(name, shape, axes):
+    with emulator.counting(run=False):
+        u = mb.empty(mb.slab(shape))
+        name = "min" if name == "argmax" and np.ndim(axes) else name
+        with emulator.counting() as activity:
+            getattr(u, name)(axes)
+    pairs = zip(activity.launches, activity.blocks, strict=True)
+    assert next(n for kernel, n in pairs if kernel.endswith(("sum", "max", "min"))) >= 512
+    assert name == "argmax" or max(activity.allocations) < u.local.nbytes / 100
+
+
+@pytest.mark.ranks(1)
+def test_histograms_and_shells_add_in_shared_memory():
+    plan = mb.fft.Plan(mb.slab((64, 64, 64)))
+    with emulator.counting(run=False) as activity:
+        u, uh = mb.empty(plan.layout), mb.empty(plan.spectral_layout, complex)
+        np.histogram(u, 100, (0, 1))
+        mb.spectral.shell_spectrum(uh, plan, np.arange(50))
+    assert activity.launches.count("mpibridge_bins") == 2
+    assert not [name for name in activity.launches if "scatter" in name or "bincount" in name]

@@ -13,13 +13,20 @@ from support import ROOT, every_backend
 
 import mpibridge as mb
 from mpibridge import _device
+from mpibridge._device import by_value
 from mpibridge._device import ufuncs as _ufuncs
 from mpibridge._fuse import gpu
 from mpibridge.particles import _kernels
 
 pytestmark = pytest.mark.sweep
 
-GENERATED = ("mpibridge_copy", "mpibridge_fused", "mpibridge_particles")
+GENERATED = (
+    "mpibridge_copy",
+    "mpibridge_fused",
+    "mpibridge_particles",
+    "mpibridge_bins",
+    "mpibridge_at",
+)
 
 
 def installed(package, name):
@@ -68,6 +75,11 @@ def use_our_kernels():
         ufunc(*[mb.ones(layout, kind + "8")] * ufunc.nin)
     for dtype in ("?", "i1", "u8", "f2", "f4", "f8", "c8", "c16"):
         mb.fuse(every_fused_ufunc)(mb.ones(layout, dtype))
+    for ufunc in by_value._STEPS:
+        block = u.xp.ones(2, "?" if ufunc is np.add else "f4" if "ff->f" in ufunc.types else "i8")
+        _device.write_at(ufunc, block, (u.xp.zeros(2, int),), block)
+    for dtype in ("i8", "f8"):
+        _device.add_to_bins(u.xp.zeros(2, dtype), u.xp.zeros(4, int))
     cells, positions = _kernels.Cells.of(layout, (1, 1), 2, "gpu"), u.xp.ones((2, 3))
     for task, order, dtype in [
         ("locate", 0, "f8"),

@@ -8,6 +8,7 @@ import scipy.special
 from support import every_backend, on_gpus, refused, same, sample, spread
 
 import mpibridge as mb
+from mpibridge._device import functions
 from mpibridge.fft._kernels.cufft import layouts
 
 pytestmark = [every_backend, pytest.mark.ranks(1, 2, 3)]
@@ -197,3 +198,36 @@ def test_what_numpy_makes_read_only_is():
     same(u, a)
     u += 1
     same(wide, np.broadcast_to(a + 1, (4, 2, 3)))
+
+
+@pytest.mark.backends("staged")
+def test_reductions_in_parts(monkeypatch):
+    monkeypatch.setattr(functions, "_LEAST_PART", 4)
+    monkeypatch.setattr(functions, "_ENOUGH_BLOCKS", 20)
+    a = sample((3, 37, 6)).round(1)
+    a[1, 30:33, 2] = np.nan
+    u = spread(a, mb.slab(a.shape, 1))
+    for ours, theirs in [(u, a), (u.T[1:], a.T[1:])]:
+        for axes in [(0, 1), (1, 2), (0, 2), 1, None]:
+            same(ours.sum(axes), theirs.sum(axes))
+            same(ours.max(axes, keepdims=True), theirs.max(axes, keepdims=True))
+        same(ours.argmin(1), theirs.argmin(1))
+        same((ours > 0).sum((1, 2)), (theirs > 0).sum((1, 2)))
+
+
+@pytest.mark.backends("staged")
+def test_many_values_in_few_bins():
+    a, numbers = sample(9000), sample(9000, "i8")
+    for weights in (None, a, numbers, a * (1 + 2j)):
+        got = np.histogram(spread(a), 7, weights=None if weights is None else spread(weights))
+        same(got[0], np.histogram(a, 7, weights=weights)[0])
+
+
+@pytest.mark.backends("staged")
+def test_a_nan_stays_in_its_line_of_a_cosine_transform():
+    a = sample((4, 6), complex)
+    a.real[1, 2], a[2] = np.nan, a[2] * 1e30
+    for values in (a, a.real):
+        got, expected = mb.fft.dct(spread(values)).gather(None), scipy.fft.dct(values)
+        for part in (np.real, np.imag):
+            np.testing.assert_allclose(part(got), part(expected), 1e-11)

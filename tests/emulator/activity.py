@@ -10,8 +10,12 @@ class Activity:
     """The name of each kernel, and of each call of cuFFT, cuBLAS or cuSPARSE."""
     sizes: list = field(default_factory=list)
     """For each launch its threads, or for cuFFT its points once for each transformed axis."""
+    blocks: list = field(default_factory=list)
+    """For each launch its thread blocks, or 0 for a library's call."""
     copies: list = field(default_factory=list)
     """Each copy's direction ("upload", "download", "device" or "host") and bytes."""
+    copy_streams: list = field(default_factory=list)
+    """The stream of each copy."""
     allocations: list = field(default_factory=list)
     """The bytes of each request to CuPy's pool of device memory, whether it has them or not."""
     pinned: list = field(default_factory=list)

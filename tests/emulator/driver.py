@@ -9,6 +9,7 @@ import re
 from . import activity, build, elementwise, streams
 
 _MOST_THREADS = 1024
+_MOST_SHARED_BYTES = 48 * 2**10
 _ALIGNMENT = 16
 _Dim3 = ctypes.c_uint * 3
 
@@ -116,5 +117,8 @@ def launchKernel(handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameter
     function, grid, block = _functions[handle], (gx, gy, gz), (bx, by, bz)
     if 0 in grid or max(gy, gz) >= 2**16 or not 0 < math.prod(block) <= _MOST_THREADS:
         raise streams.error("InvalidValue")
+    if shared_bytes > _MOST_SHARED_BYTES:
+        raise streams.error("InvalidValue")
     work = function.bind(grid, block, parameters) if activity.is_running() else None
-    streams.launch(function.name, work, stream, function.module.gpu, math.prod(grid + block))
+    sizes = math.prod(grid + block), math.prod(grid)
+    streams.launch(function.name, work, stream, function.module.gpu, *sizes)

@@ -137,6 +137,7 @@ def memcpyAsync(target, source, size, kind, stream):
     from_gpu, to_gpu = bool(memory.on_device(source)), bool(memory.on_device(target))
     direction = [["host", "upload"], ["download", "device"]][from_gpu][to_gpu]
     activity.note("copies", (direction, size))
+    activity.note("copy_streams", stream)
     queue = streams.stream(stream)
     # Only pinned memory is copied later. Other host memory is done with when the call returns.
     if not (from_gpu or memory.pinned.find(source)) and activity.is_running():

@@ -144,13 +144,14 @@ def stream(handle):
     return created[handle]
 
 
-def launch(name, work, handle, gpu, size=0):
+def launch(name, work, handle, gpu, size=0, blocks=0):
     """Queue a kernel or a library's call, which belongs to `gpu`. See `Activity.sizes`."""
     target = stream(handle)
     if not gpu == target.gpu == current_gpu():
         raise error("InvalidResourceHandle")
     activity.note("launches", name)
     activity.note("sizes", size)
+    activity.note("blocks", blocks)
     target.enqueue(work)
 
 

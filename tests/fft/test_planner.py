@@ -96,7 +96,9 @@ def test_drawn_schedules_pass_the_verifier(monkeypatch, seed):
     for _ in range(40):
         grid = tuple(int(n) for n in rng.integers(1, 5, rng.choice([1, 1, 2, 2, 3])))
         problem = draw_problem(rng, grid, longest=(30, 14, 7))
-        limits = [ANY, choice._SMALL, cufft.limits()._replace(round_bytes=64)][rng.integers(3)]
+        limits = [ANY, choice._SMALL, cufft.limits(1, False)._replace(round_bytes=64)][
+            rng.integers(3)
+        ]
         node_size = int(rng.choice([1, 2, 3, math.prod(grid)]))
         for forward in (True, False):
             stages, schedules = planned(problem, limits, forward, node_size)

@@ -35,7 +35,8 @@ class Kernels:
         self._gpu = cufft.CuFFT() if transform.device == "gpu" else None
         is_small = math.prod(transform.physical.shape[len(transform.stack) :]) <= MOST_SMALL_POINTS
         if self._gpu:
-            self.limits, self._plain = cufft.limits(), self._gpu
+            has_real_columns = transform.halved not in (None, len(transform.physical.shape) - 1)
+            self.limits, self._plain = cufft.limits(self._group.size, has_real_columns), self._gpu
         elif is_small and transform.effort == "estimate":
             reason = "the array is small and the effort is 'estimate'"
             self.limits, self._plain = _SMALL, Reference(self._workers, reason)

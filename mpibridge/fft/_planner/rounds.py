@@ -60,6 +60,8 @@ def transpose(
     sent, received = _overlaps(first.after, second.before, rank)
     # What lies in the peers' work spaces for my stage, and what lies in mine for theirs.
     theirs, mine = (sent, received) if pushes else (received, sent)
+    # Each rank begins with the peer after itself, so that they do not all reach for the same one.
+    theirs = sorted(theirs, key=lambda part: (part[0] - rank) % sliced.ranks)
     neighbours = tuple(sorted({peer for peer, _ in theirs + mine if peer in node}))
     reached = within([rest.block(rank)], sliced.box(rank))
     reached += [

@@ -1,5 +1,5 @@
 """The kernel for GPUs.
 
-`layouts` tells cuFFT where lines lie, and `resources` holds its plans and our scratch. `fourier`
-and `trig` compute a round of a stage, and `kernel` chooses between them.
+`layouts` tells cuFFT where lines lie, and `resources` holds its plans and our scratch. `fourier`,
+`trig` and `mixed` compute a round of a stage, and `kernel` chooses between them.
 """

@@ -17,6 +17,8 @@ from ..._planner.schedule import Block
 from .layouts import Batch, Call
 
 SCRATCH = Buffer("scratch")
+MIDDLE = Buffer("middle")
+"""Where a round with two kinds of transforms keeps its block between them."""
 
 _TYPES = {"FF": "C2C", "fF": "R2C", "Ff": "C2R", "DD": "Z2Z", "dD": "D2Z", "Dd": "Z2D"}
 
@@ -30,22 +32,24 @@ class Resources:
 
     def __init__(self) -> None:
         self.scratch = _device.aligned((0,), np.uint8, "gpu")
-        self._work_area = self.scratch
-        self._scratch_needed = self._work_needed = 0
+        self.middle = self._work_area = self.scratch
+        self._needed, self._work_needed = {SCRATCH: 0, MIDDLE: 0}, 0
         self._plans: dict[Batch, _Plan | None] = {}
 
     @property
     def bytes(self) -> int:
-        return int(self.scratch.size + self._work_area.size)
+        return int(self.scratch.size + self.middle.size + self._work_area.size)
 
     def require(self, pieces: Iterable[Piece], calls: Iterable[Call] = ()) -> None:
-        ends = (piece.offset + piece.span for piece in pieces if piece.buffer == SCRATCH)
-        self._scratch_needed = max([self._scratch_needed, *ends])
+        for piece in pieces:
+            if (needed := self._needed.get(piece.buffer)) is not None:
+                self._needed[piece.buffer] = max(needed, piece.offset + piece.span)
         for call in calls:
             self._plans.setdefault(call.batch)
 
     def provide(self) -> None:
-        self.scratch = _enlarged(self.scratch, self._scratch_needed)
+        self.scratch = _enlarged(self.scratch, self._needed[SCRATCH])
+        self.middle = _enlarged(self.middle, self._needed[MIDDLE])
         self._plans = {batch: plan or self._plan(batch) for batch, plan in self._plans.items()}
         # Only making a plan tells how much it needs, and a plan keeps the area that it was given.
         if self._work_area.size < self._work_needed:
@@ -88,12 +92,17 @@ def _enlarged(memory: GpuArray, size: int) -> GpuArray:
 
 
 class Copies:
-    """One launch that copies what some pieces have in common with others."""
+    """One launch that copies what some pieces have in common with others.
+
+    It goes through the buffers in the order in which they are given, which staggers the peers.
+    """
 
     def __init__(
         self, sources: Sequence[Piece], sinks: Sequence[Piece], dtype: Inexact, scale: float = 1
     ) -> None:
         pairs = [(cell.sources[0], cell.sinks[0]) for cell in cells(sources, sinks, axes=())]
+        turns = {piece.buffer: turn for turn, piece in enumerate([*sources, *sinks])}
+        pairs.sort(key=lambda pair: [turns[piece.buffer] for piece in pair])
         self._ends = list(zip(*pairs, strict=True))
         copies = [_device.Copy(a.shape, a.strides, b.strides) for a, b in pairs]
         self._copier = _device.Copier(copies, dtype, scale)
