@@ -154,14 +154,14 @@ def reduce(name: str, block: Array, axes: tuple[int, ...], **options: object) ->
 def _parts_wanted(block: Array, axes: Sequence[int]) -> int:
     """Into how many parts to cut the work for each result, to fill a GPU.
 
-    CuPy gives each result a thread block, or one to 32 results that lie side by side. Only for
-    all of a contiguous array does it use the whole GPU by itself.
+    CuPy gives each result a thread block, or one to 32 results if some lie side by side. Only
+    for all of a contiguous array does it use the whole GPU by itself.
     """
     if _on_cpu(block) or not block.size or (len(axes) == block.ndim and block.flags.c_contiguous):
         return 1
     length = math.prod(block.shape[axis] for axis in axes)
     step = min((abs(block.strides[axis]) for axis in axes if block.shape[axis] > 1), default=0)
     inside = [n for n, stride in zip(block.shape, block.strides, strict=True) if abs(stride) < step]
-    together = min(math.prod(inside), 32)
+    together = 32 if math.prod(inside) > 1 else 1
     wanted = -(-_ENOUGH_BLOCKS * together * length // block.size)
     return min(wanted, length * together // _LEAST_PART, length // 2)

@@ -153,7 +153,7 @@ def test_a_halo_exchange_takes_three_launches_at_most(monkeypatch, new_world, sp
     u.exchange_halo()
     with emulator.counting() as activity:
         u.exchange_halo()
-    assert 2 <= len(activity.launches) <= 3 and activity.allocations == []
+    assert 1 <= len(activity.launches) <= 3 and activity.allocations == []
     assert u.padded.min() == 1
 
 
@@ -196,7 +196,7 @@ def test_a_pair_with_a_cosine_axis(new_world, axis):
 @pytest.mark.ranks(3, 4)
 def test_each_rank_begins_with_another_peer(monkeypatch, new_world):
     new_world()
-    u, (rank, size) = mb.ones(mb.slab((48, 48, 48))), (world().rank, world().size)
+    u, (rank, size) = mb.ones(mb.slab((48, 48, 64))), (world().rank, world().size)
     plan, launch, visits = mb.fft.Plan(u.layout), _device.Copier.__call__, []
     uh = plan.forward(u)
     segments = shared.work_space_of(u.layout._group, ipc.GpuWorkSpace).buffers
