@@ -17,7 +17,7 @@ from .._device import Array
 from .._geometry import places
 from .._geometry.boxes import Partition, Shape
 from .._geometry.places import Place
-from .._runtime import Collective
+from .._runtime import ORIGIN, Collective
 from .halo import Halo
 from .layout import Layout
 from .links import STALE, Link, Source, end_links
@@ -68,12 +68,16 @@ class Base:
     """The links of all such copies of this array's memory, by their place and their id."""
     _windows: tuple[Place, ...] = ()
     """Of the owner of the memory: the places that have a window open."""
+    _birth = 0
+    """Under ``MPIBRIDGE_CHECK=1``: the number of agreements before the array was made."""
 
     @classmethod
     def _wrap(cls, block: Array, layout: Layout) -> Self:
         """Wrap a block that is known to fit, with no communication."""
         array = object.__new__(cls._result_class)
         array._local, array._layout = block, layout
+        if layout._group.checks:
+            array._birth = layout._group.digest.agreements
         return array  # type: ignore[return-value]
 
     @classmethod
@@ -127,10 +131,16 @@ class Base:
     def _collective(self, name: str, *, hot: bool = False) -> Collective:
         """A collective call on this array's GPU, which compares its layout, dtype and device."""
         call = Collective(name, self._layout._group, self._local, hot=hot)
-        call.notes["the array"] = self._layout, self.dtype, self.device
+        call.notes["the array"] = self._layout, self.dtype, self.device, *self._origin
         if self._place is not None and self._place.fingerprint:
             call.notes["the slice"] = self._place.ranges
         return call
+
+    @property
+    def _origin(self) -> tuple[str, ...]:
+        """For a note: what tells arrays of one layout apart under ``MPIBRIDGE_CHECK=1``."""
+        birth = (self if self._root is None else self._root)._birth
+        return (f"{ORIGIN}{birth}",) if birth else ()
 
     @property
     def local(self) -> NDArray[Any]:

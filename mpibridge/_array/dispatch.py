@@ -129,7 +129,7 @@ def described(value: Any, by_value: bool = True) -> object:
     """A small summary of an argument, whose ``repr`` the ranks compare as a note."""
     if isinstance(value, Base):
         cut = value._place.ranges if value._place and value._place.fingerprint else ()
-        return value._layout, value.dtype, value.device, *cut
+        return value._layout, value.dtype, value.device, *cut, *value._origin
     if isinstance(value, list | tuple):
         return tuple(described(item, by_value) for item in value)
     if isinstance(value, dict):

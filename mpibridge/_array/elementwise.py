@@ -35,7 +35,7 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
 def summary(operand: Any) -> object:
     """What ``MPIBRIDGE_CHECK=1`` compares: a scalar's value, or an array's shape or layout."""
     if isinstance(operand, Base):
-        return operand._layout, operand.dtype
+        return operand._layout, operand.dtype, *operand._origin
     shape = np.shape(operand)
     return _device.put(operand, "cpu").item() if math.prod(shape) == 1 else shape
 

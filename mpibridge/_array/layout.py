@@ -18,6 +18,7 @@ from .._base.memo import Memo
 from .._device import Array
 from .._geometry import picture
 from .._geometry.boxes import Partition, Shape
+from .._geometry.grids import default_grid
 from .._runtime import Collective
 
 if TYPE_CHECKING:
@@ -420,7 +421,9 @@ def pencil(
         The axis that each dimension of the grid splits.
     grid : sequence of int, optional
         The number of parts along each of `axes`; ranks are numbered over it in C order.
-        By default it is as near to square as can be, with the larger numbers first.
+        By default it is as near to square as can be, with the larger numbers first. On several
+        nodes, a grid that keeps one transpose within the nodes comes first, unless it is very
+        thin. The default never depends on `shape`.
     sizes : sequence of sequence of int, optional
         For each of `axes`, the lengths of its blocks. Their numbers then give the grid.
     comm : mpi4py.MPI.Intracomm, optional
@@ -449,7 +452,7 @@ def pencil(
                 )
             sizes = [integers(lengths, "sizes") for lengths in sizes]
         if grid is None:
-            grid = [*map(len, sizes)] if sizes else _geometry.balanced_grid(group.size, len(axes))
+            grid = [*map(len, sizes)] if sizes else default_grid(group.nodes, len(axes))
         grid = integers(grid, "grid")
         if len(grid) != len(axes) or min(grid) < 1 or math.prod(grid) != group.size:
             raise ValueError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,9 @@ from .. import _runtime
 from .._runtime.aborting import GRACE
 from .._runtime.group import _builtin_kind
 from .._transport import shared_memory
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Win
 
 _NOTE_BYTES, _MESSAGE_LENGTH = 2048, 400
 """Each rank's window ends with room for its error, which the other ranks can read there."""
@@ -30,20 +34,36 @@ def _explaining_lack_of_room(group: _runtime.Group) -> Iterator[None]:
             ) from None
 
 
+def _allocated(group: _runtime.Group, size: int) -> Win:
+    mpi = _runtime.mpi()
+    try:
+        window, reason = mpi.Win.Allocate(size, 1, comm=group.comm), ""
+    except mpi.Exception as refusal:
+        window, reason = mpi.WIN_NULL, refusal.Get_error_string().splitlines()[0]
+    # Freeing a window takes all its ranks, so one that only some of them got is left.
+    with group.agreeing("window"):
+        if reason:
+            vendor, (version, *_) = mpi.get_vendor()
+            remedy = "Use an MPI whose one-sided calls work on this network."
+            if (vendor, version) == ("Open MPI", 4):
+                remedy = "Set MPI4PY_RC_THREAD_LEVEL=serialized OMPI_MCA_osc=sm,pt2pt on all ranks."
+            raise RuntimeError(f"MPI refuses a window on these ranks with {reason!r}. {remedy}")
+    return window
+
+
 class WindowMemory:
     """A copy of `block` that every rank can reach. Making one is collective."""
 
     def __init__(self, group: _runtime.Group, block: NDArray[np.generic]) -> None:
         group.free_abandoned()
         mpi, self._group = _runtime.mpi(), group
-        node = mpi.Get_processor_name()
-        everyones = group.allgather((node, block.nbytes))
-        self._note_at: list[int] = [size for _, size in everyones]
-        sharing = [size for other, size in everyones if other == node]
+        self._note_at: list[int] = group.allgather(block.nbytes)
+        here = group.nodes[group.rank]
+        sharing = [n for node, n in zip(group.nodes, self._note_at, strict=True) if node == here]
         with _explaining_lack_of_room(group):
             if len(sharing) > 1:  # MPI then takes the memory from what the node shares.
                 shared_memory.check_room(sum(sharing))
-        self.window = mpi.Win.Allocate(block.nbytes + _NOTE_BYTES, 1, comm=group.comm)
+        self.window = _allocated(group, block.nbytes + _NOTE_BYTES)
         try:
             with _explaining_lack_of_room(group):
                 shared_memory.claim(np.asarray(self.window.tomemory()))

@@ -34,6 +34,11 @@ def _launchers_pid(launch: settings.Launch | None) -> int:
     return pid
 
 
+def is_whole_rank() -> bool:
+    """Whether the rank ends with this process. Behind a shell, another program may follow."""
+    return _launchers_pid(settings.launch()) == os.getppid()
+
+
 def _about(pid: int, name: str) -> bytes:
     return Path(f"/proc/{pid}/{name}").read_bytes()
 

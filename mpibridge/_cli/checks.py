@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import socket
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -38,19 +37,50 @@ def messages(comm: Intracomm, device: Device) -> None:
         mpi.Waitall([*requests, mpi.Isend(mine, (rank + 1) % size, comm=comm)])
         mpi.Allreduce(mine, total, comm=comm)
         mpi.Bcast(shared, size - 1, comm=comm)
-        # A wrapped communicator, with a datatype that leaves every other element alone.
-        alternate = _runtime.mpi().DOUBLE.Create_vector(n, 1, 2).Commit()
-        spaced, peers = xp.zeros((n, 2)), ((rank + 1) % size, (rank - 1) % size)
-        mpi.wrap(comm).Sendrecv(mine, peers[0], 0, [spaced, 1, alternate], peers[1])
-        alternate.Free()
         results += [
-            (spaced, np.stack([ramp + peers[1], 0 * ramp], axis=1)),
             (passed, ramp + (rank - 1) % size),
             (total, ramp * size + sum(range(size))),
             (shared, ramp + size - 1),
         ]
     for got, expected in results:  # Only now, so that a failure leaves no rank waiting.
         assert_allclose(got, expected, rtol=0)
+
+
+def wrapped(comm: Intracomm, device: Device) -> None:
+    """A wrapped communicator, with a datatype that leaves every other element alone."""
+    xp = _device.namespace(_device.resolve(device))
+    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    results = []
+    for n in (3, 2**18):
+        ramp, spaced = np.arange(float(n)), xp.zeros((n, 2))
+        alternate = _runtime.mpi().DOUBLE.Create_vector(n, 1, 2).Commit()
+        mine = _device.put(ramp, device) + comm.rank
+        mpi.wrap(comm).Sendrecv(mine, after, 0, [spaced, 1, alternate], before)
+        alternate.Free()
+        results.append((spaced, np.stack([ramp + before, 0 * ramp], axis=1)))
+    for got, expected in results:
+        assert_allclose(got, expected, rtol=0)
+
+
+def windows(comm: Intracomm, device: Device) -> None:
+    a, after = np.arange(3.0 * comm.size).reshape(-1, 3), (comm.rank + 1) % comm.size
+    u = scatter(a, slab(a.shape, comm=comm), device=device)
+    with u.window() as window:
+        got = window.get(np.s_[after, 0])
+        window.put(np.s_[after, 1], -got)
+        window.add(np.s_[0, 2], 1.0)
+    a[:, 1], a[0, 2] = -a[:, 0], a[0, 2] + comm.size
+    assert_allclose(u, a, rtol=0)
+
+
+def fault_of(check: Check, comm: Intracomm, device: Device) -> str:
+    """Run a check, and give the first rank's error on all ranks, or an empty string. Collective."""
+    fault = ""
+    try:
+        check(comm, device)
+    except Exception as error:
+        fault = f"rank {comm.rank}: {type(error).__name__}: {error}"
+    return next(filter(None, _runtime.group_of(comm).allgather(fault)), "")
 
 
 def redistribution(comm: Intracomm, device: Device) -> None:
@@ -124,7 +154,7 @@ def cosines(comm: Intracomm, device: Device) -> None:
 def files(comm: Intracomm, device: Device) -> None:
     """Between nodes it uses the current folder, since each node has its own temporary one."""
     a, group = np.random.default_rng(0).random((11, 7, 5)), _runtime.group_of(comm)
-    parent = None if len(set(group.allgather(socket.gethostname()))) == 1 else "."
+    parent = "." if group.spans_nodes else None
     with group.agreeing("the check of files"):
         folder = tempfile.mkdtemp(prefix="mpibridge-", dir=parent) if group.rank == 0 else ""
     path = Path(group.allgather(os.path.abspath(folder))[0], "field.npy")
@@ -138,6 +168,8 @@ def files(comm: Intracomm, device: Device) -> None:
 
 CHECKS: dict[str, Check] = {
     "messages": messages,
+    "wrap": wrapped,
+    "windows": windows,
     "redistribution": redistribution,
     "halos": halos,
     "reductions": reductions,

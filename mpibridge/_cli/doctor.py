@@ -16,7 +16,7 @@ import sys
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from .. import _device, _runtime, _transport
 from .._base import settings
@@ -25,7 +25,11 @@ from .._device import choosing
 from .._launcher import mpiexec
 from .._runtime import awareness
 from ..julia import _environment
+from . import checks
 from .julia_steps import cuda_obstacle
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 Report = dict[str, Any]
 
@@ -70,6 +74,8 @@ def examine() -> Report:
         "ranks": [],
         "problems": [],
     }
+    if problem := _mpich_wheel_under_srun():
+        return report | {"problems": [problem]}
     try:
         world = _runtime.communicator(None)
     except (RuntimeError, ValueError) as error:
@@ -105,8 +111,38 @@ def examine() -> Report:
         report["ranks"].append(their_row)
         report["problems"] += [problem for problem in theirs if problem not in report["problems"]]
     report["transport"] = _transports(_runtime.group_of(world), report["ranks"])
-    report["problems"] += _of_the_job(report)
+    report["problems"] += [*_of_the_job(report), *_of_the_library(world)]
     return report
+
+
+def _mpich_wheel_under_srun() -> dict[str, str] | None:
+    """This has to be found without MPI, which might never start."""
+    launch = settings.launch()
+    is_under_srun = launch and launch.size > 1 and launch.launcher == "Slurm's srun"
+    has_wheel = _version("mpich") != "(not installed)" and "MPI4PY_LIBMPI" not in os.environ
+    if not (is_under_srun and has_wheel):
+        return None
+    return _problem(
+        "error",
+        "The MPICH wheel is installed, and under srun it often hangs or fails as it starts.",
+        "Run `pip uninstall mpich` and load the site's MPI, or write `mpiexec` for `srun` in the "
+        "batch script.",
+    )
+
+
+def _of_the_library(world: Intracomm) -> Iterator[dict[str, str]]:
+    """What this MPI cannot do on these ranks. Collective."""
+    for name, check in (("mpibridge.mpi.wrap", checks.wrapped), ("u.window()", checks.windows)):
+        if fault := checks.fault_of(check, world, "cpu"):
+            what, _, remedy = fault.split(": ", 2)[2].partition(". ")
+            remedy = remedy or "Use another MPI, and report this with `mpibridge selftest`."
+            yield _problem("warning", f"{name} does not work: {what}.", remedy)
+    if _runtime.group_of(world).spans_nodes and (reason := _runtime.progress.thread_obstacle()):
+        yield _problem(
+            "warning",
+            f"Messages between nodes pause while a rank computes, because {reason}.",
+            "Leave mpi4py's thread level at its default, unless the program needs windows.",
+        )
 
 
 def _transports(group: _runtime.Group, ranks: list[Report]) -> dict[str, dict[str, str]]:

@@ -104,12 +104,7 @@ def _check(part: str) -> Iterator[Result]:
         yield from (Result(part, name, "skipped", reason) for name in checks)
         return
     for name, check in checks.items():
-        fault = ""
-        try:
-            check(comm, device)
-        except Exception as error:
-            fault = f"rank {comm.rank}: {type(error).__name__}: {error}"
-        fault = next(filter(None, _runtime.group_of(comm).allgather(fault)), "")
+        fault = _checks.fault_of(check, comm, device)
         yield Result(part, name, "FAILED" if fault else "passed", fault)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import platform
 import shutil
 from collections.abc import Mapping
 
@@ -144,7 +145,12 @@ def write_arrays(
     """Fill the room that was made for the distributed arrays, and flush the file. Collective."""
     with contextlib.ExitStack() as stack:
         with group.agreeing(call):
-            os.stat(partial)  # Clearer than MPI's error, if a rank does not share the folder.
+            if not os.path.exists(partial):
+                raise OSError(
+                    f"the nodes do not share the folder {os.path.dirname(partial)}: a file that "
+                    f"rank 0 has made there is missing on {platform.node()}. Write to a file "
+                    "system that all nodes have."
+                )
             file = stack.enter_context(contextlib.closing(raw.Writer(partial)))
         for name, array, _ in entries:
             if not isinstance(array, DistArray):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from .. import _runtime
+from .._base.memo import Memo
 
 ATTEMPTS = 200
 """How often a load or a save starts again, because the file changed, before it gives up."""
@@ -18,15 +20,23 @@ class Version(NamedTuple):
     inode: int
     size: int
     modified: int
+    file_system: int
+    """Files on the disks of two nodes may agree in all the rest."""
+
+
+_file_systems: dict[int, int] = {}
+"""By device, whose number only this node knows. A parallel file system is slow to ask."""
 
 
 def version_of(file: str | int) -> Version | None:
     """The version of a path or a descriptor, or None if there is no such file."""
     try:
         status = os.stat(file)
+        if status.st_dev not in _file_systems:
+            _file_systems[status.st_dev] = os.statvfs(file).f_fsid
     except OSError:
         return None
-    return Version(status.st_ino, status.st_size, status.st_mtime_ns)
+    return Version(status.st_ino, status.st_size, status.st_mtime_ns, _file_systems[status.st_dev])
 
 
 class Seen(NamedTuple):
@@ -61,14 +71,57 @@ class Seen(NamedTuple):
 def disputed(group: _runtime.Group, seen: Iterable[Seen]) -> str | None:
     """A path of which ranks may have seen different versions. Collective, once all have looked.
 
-    Versions also differ if each rank has its own copy on a local disk. So a difference counts only
-    if the file has changed since some rank looked at it.
+    Versions also differ if each node has its own copy on a local disk. So a difference counts only
+    if the file has changed since some rank looked at it. Copies with other contents are refused.
     """
-    versions: dict[str, set[Version | None]] = {}
+    files = {(file.path, file.version): file for file in seen}
+    readers: dict[str, dict[Version | None, int]] = {}
     changed = set()
-    for theirs in group.allgather([(file.path, file.version, file.is_current()) for file in seen]):
+    mine = [(*key, file.is_current()) for key, file in files.items()]
+    for rank, theirs in enumerate(group.allgather(mine)):
         for path, version, is_current in theirs:
-            versions.setdefault(path, set()).add(version)
+            readers.setdefault(path, {}).setdefault(version, rank)
             if not is_current:
                 changed.add(path)
-    return min((path for path in changed if len(versions[path]) > 1), default=None)
+    copied = {path: ranks for path, ranks in readers.items() if len(ranks) > 1}
+    if copied and changed.isdisjoint(copied):
+        _compare_copies(group, copied, files)
+    return min(changed.intersection(copied), default=None)
+
+
+def _compare_copies(
+    group: _runtime.Group,
+    copied: Mapping[str, Mapping[Version | None, int]],
+    files: Mapping[tuple[str, Version | None], Seen],
+) -> None:
+    """For each copy of a path, the one rank that is given reads it whole. Collective."""
+    with group.agreeing("comparing the copies of a file"):
+        checksums = {
+            path: _checksum(files[path, version])
+            for path, ranks in copied.items()
+            for version, rank in ranks.items()
+            if rank == group.rank
+        }
+    everyones = group.allgather(checksums)
+    for path, ranks in copied.items():
+        first, *others = ranks.values()
+        for rank in others:
+            if everyones[rank][path] != everyones[first][path]:
+                raise ValueError(
+                    f"{path} is another file for rank {rank} than for rank {first}, with other "
+                    "contents. Put it into a folder that all nodes share, or copy one file to all."
+                )
+
+
+_checksums = Memo[tuple[str, Version], bytes](1024)
+
+
+def _checksum(file: Seen) -> bytes:
+    if file.version is None:
+        return b""
+    if known := _checksums.get(key := (file.path, file.version)):
+        return known
+    with open(file.path, "rb") as copy:
+        checksum = hashlib.file_digest(copy, "sha256").digest()
+        Seen(file.path, file.version, copy.fileno()).check_unchanged()
+    return _checksums.keep(key, checksum)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import collections
 import os
+import secrets
 import subprocess
 import sys
 import threading
@@ -27,10 +28,14 @@ class Job:
         cwd: os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
     ) -> None:
+        variables = {**settings.without_launch(), **(env or {})}
+        # With one seed, all ranks go through a set of strings in the same order.
+        if not variables.get("PYTHONHASHSEED", "").isdigit():
+            variables["PYTHONHASHSEED"] = str(secrets.randbits(32))
         self._process = subprocess.Popen(
-            [*mpiexec.command(ranks), sys.executable, "-u", *arguments],
+            [*mpiexec.command(ranks, "PYTHONHASHSEED"), sys.executable, "-u", *arguments],
             cwd=cwd,
-            env={**settings.without_launch(), **(env or {})},
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import platform
 import sys
 import tempfile
 import time
@@ -104,6 +105,13 @@ def serve(name: str) -> None:
     folder = Path(name)
     launched = settings.launch()
     rank = launched.rank if launched else 0
+
+    if not folder.is_dir():
+        _runtime.mpi()  # Only a rank of a running job can end it.
+        _runtime.abort(
+            f"on {platform.node()} cannot see {folder}, through which mpibridge.launch passes its "
+            "data. Set TMPDIR to a folder that all nodes share."
+        )
 
     def write(kind: str, data: bytes) -> None:
         partial = folder / f"{rank}.{os.getpid()}.partial"  # The job may be ended at any moment.

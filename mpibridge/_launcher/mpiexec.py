@@ -69,12 +69,16 @@ def find() -> str:
     return found
 
 
-def command(ranks: int) -> list[str]:
-    """The start of a command line that runs a program on so many ranks, however few the cores."""
+def command(ranks: int, *exported: str) -> list[str]:
+    """The start of a command line that runs a program on so many ranks, however few the cores.
+
+    The `exported` variables reach the ranks on other nodes too. Hydra passes all on by itself.
+    """
     mpiexec = find()
     options = []
     if _is_open_mpi(mpiexec):
         options = ["--oversubscribe", "--bind-to", "none"]
+        options += [word for variable in exported for word in ("-x", variable)]
         if os.geteuid() == 0:  # As in a container.
             options.append("--allow-run-as-root")
     return [mpiexec, *options, "-n", str(ranks)]

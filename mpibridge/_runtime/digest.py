@@ -62,7 +62,7 @@ class Digest:
 
     def __init__(self) -> None:
         self.communicator = b""
-        self.value = self.steps = self._agreements = 0
+        self.value = self.steps = self.agreements = 0
         self._earlier = collections.deque([0], _REMEMBERED)
         self._local_writes, self._threads = 0, set[int]()
         self._notices: dict[int, Notice] = {}
@@ -94,14 +94,14 @@ class Digest:
 
     def restart(self) -> None:
         """After an agreement, which has left the ranks in step or has told them all."""
-        self._agreements += 1
+        self.agreements += 1
         self._local_writes, self._threads = 0, {threading.get_ident()}
         if self.steps:
             self.value = self.steps = 0
             self._earlier = collections.deque([0], _REMEMBERED)
 
     def tell(self, comm: Intracomm, peers: set[int], call: str) -> None:
-        state = self._agreements, self.steps, self.value
+        state = self.agreements, self.steps, self.value
         notice = Notice(self.communicator, *state, comm.rank, whereabouts(call))
         self._sending = [request for request in self._sending if not request.Test()]
         self._sending += [comm.isend(notice, peer, NOTICE_TAG) for peer in peers]
@@ -115,7 +115,7 @@ class Digest:
         """The notice of a rank that has made other calls than this one, and not just fewer."""
         for notice in self._notices.values():
             behind = self.steps - notice.steps
-            if notice.agreements != self._agreements or behind >= len(self._earlier):
+            if notice.agreements != self.agreements or behind >= len(self._earlier):
                 continue
             if is_agreeing if behind < 0 else self._earlier[-1 - behind] != notice.value:
                 return notice

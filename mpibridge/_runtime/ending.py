@@ -4,38 +4,43 @@ from __future__ import annotations
 
 import atexit
 import builtins
-import contextlib
 import functools
-import os
-import socket
-import struct
 import sys
+import threading
 import time
 import traceback
-from pathlib import Path
 from types import TracebackType
 from typing import Any, NoReturn
 
 from .._base import settings
-from .aborting import GRACE, abort, job, pid, say
+from . import absence, progress
+from .aborting import GRACE, abort, job, say
 from .group import OUT_OF_STEP, groups
 
 _status = 0
 
 
-def _abort_before_start(reason: str, status: int) -> None:
-    """Hydra overlooks a rank that fails before MPI_Init, and the others wait in theirs for good."""
-    launch, mpi = settings.launch(), sys.modules.get("mpi4py.MPI")
-    if not launch or launch.size == 1 or os.getpid() != pid or (mpi and mpi.Is_initialized()):
-        return
-    with contextlib.suppress(KeyError, ValueError, OSError, AttributeError):
-        pmi = socket.fromfd(int(os.environ["PMI_FD"]), socket.AF_UNIX, socket.SOCK_STREAM)
-        # A rank's child process inherits the variable, but may have another socket by that number.
-        (peer,) = struct.unpack_from("i", pmi.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if Path(f"/proc/{peer}/comm").read_text().startswith("hydra"):
-            say(f"mpibridge: ending the job, because rank {launch.rank} of {launch.size} {reason}")
-            time.sleep(GRACE)
-            pmi.sendall(b"cmd=abort exitcode=%d\n" % status)  # What MPI_Abort would send.
+def _note_status(code: object) -> None:
+    global _status
+    if code is not None:
+        _status = code % 256 if isinstance(code, int) else 1
+
+
+def _watch_for_system_exit() -> None:
+    """Since Python 3.12, a hook can see a plain ``raise SystemExit(3)`` leave the last frame."""
+    if sys.version_info >= (3, 12):
+
+        def unwinding(code: object, offset: int, error: BaseException) -> None:
+            is_last = isinstance(error, SystemExit) and sys._getframe(1).f_back is None
+            if is_last and threading.current_thread() is threading.main_thread():
+                _note_status(error.code)
+
+        monitoring, event = sys.monitoring, sys.monitoring.events.PY_UNWIND
+        # The other numbers are those of debuggers, coverage tools, profilers and optimizers.
+        if tool := next((tool for tool in (4, 3) if not monitoring.get_tool(tool)), None):
+            monitoring.use_tool_id(tool, "mpibridge")
+            monitoring.register_callback(tool, event, unwinding)
+            monitoring.set_events(tool, event)
 
 
 class _Exit(SystemExit):
@@ -43,11 +48,10 @@ class _Exit(SystemExit):
 
     @property
     def code(self) -> Any:
-        global _status
         code = super().code
         # Only the interpreter asks with no Python frame below: then nothing has caught this.
-        if sys._getframe().f_back is None and code is not None:
-            _status = code % 256 if isinstance(code, int) else 1
+        if sys._getframe().f_back is None:
+            _note_status(code)
         return code
 
     @code.setter
@@ -69,24 +73,31 @@ def _exit(code: object = None) -> NoReturn:
 def farewell() -> None:
     """Wait until the others finish too; abort if this rank failed or one of them needs it."""
     mpi = job()
-    error = getattr(sys, "last_value", None)
-    if error is not None and _was_uncaught(error):
-        (abort if mpi else _abort_before_start)(f"raised {type(error).__name__}.", 1)
-    elif _status and not mpi:
-        _abort_before_start(f"exited with status {_status}.", _status)
+    failure, status = f"exited with status {_status}.", _status
+    if (error := _uncaught_error()) is not None:
+        failure, status = f"raised {type(error).__name__}.", 1
+        if mpi:
+            abort(failure, status)
     if mpi is None:
+        absence.leave_without_start(failure, status)
         return
+    progress.stop()
     for group in groups:
         group.leave()
     sees_all = any(group.size == mpi.COMM_WORLD.size for group in groups)
-    deadline = time.monotonic() + GRACE if _status else None
-    while (_status and not sees_all) or not all(group.all_left() for group in groups):
+    if not (sees_all or status):
+        absence.announce()
+    start = time.monotonic()
+    deadline = start + GRACE if status else None
+    while (status and not sees_all) or not all(group.all_left() for group in groups):
         if deadline is None:
             if any(group.is_awaited() for group in groups):
                 deadline = time.monotonic() + GRACE
+            elif time.monotonic() > start + GRACE:
+                absence.announce()
         elif time.monotonic() > deadline:
-            if _status:
-                abort(f"exited with status {_status}.", _status)
+            if status:
+                abort(failure, status)
             abort("has finished while other ranks wait for it in a collective call.")
         time.sleep(0.001)
     if any(group.left_out_of_step() for group in groups):
@@ -95,13 +106,18 @@ def farewell() -> None:
         group.free_abandoned()  # Some MPIs complain of a window that is left.
 
 
-def _was_uncaught(error: BaseException) -> bool:
-    """Whether `error` ended the program. Test runners and shells also set `sys.last_value`."""
-    trace = error.__traceback__
-    if trace is None or hasattr(sys, "ps1"):
-        return False
-    frame = trace.tb_frame
-    return frame.f_back is None and frame.f_globals.get("__name__") in ("__main__", "runpy")
+def _uncaught_error() -> BaseException | None:
+    """The error that ended the program. Test runners and shells also set `sys.last_value`."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    if error is None or error.__traceback__ is None or hasattr(sys, "ps1"):
+        return None
+    frame = error.__traceback__.tb_frame
+    is_last = frame.f_back is None and frame.f_globals.get("__name__") in ("__main__", "runpy")
+    return error if is_last else None
+
+
+def has_failed() -> bool:
+    return bool(_status) or _uncaught_error() is not None
 
 
 @functools.cache
@@ -127,4 +143,5 @@ def install() -> None:
     for name in ("exit", "quit"):
         if type(getattr(builtins, name, None)).__name__ == "Quitter":
             setattr(builtins, name, _exit)
+    _watch_for_system_exit()
     atexit.register(farewell)

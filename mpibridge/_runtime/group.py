@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import pickle
+import re
 import sys
 import time
 from array import array
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from .._base import settings
 from .._base.warnings import are_errors, warn
 from .._device import choosing
+from . import absence
 from .aborting import abort
 from .awareness import awareness, probe_ipc
 from .digest import NOTICE_TAG, Digest, by_value, fingerprint, whereabouts
@@ -34,6 +36,10 @@ OUT_OF_STEP = (
     "operation on shifted slices, and each call of a plan or a halo, with the same indices. "
     "MPIBRIDGE_CHECK=1 finds the first line where they differ."
 )
+
+
+ORIGIN = "made after call "
+"""With a number, the part of a note that tells whether the ranks pass the same array."""
 
 
 class Deserted(RuntimeError):
@@ -62,7 +68,7 @@ class Group:
             groups.remove(group)
             group._comm.Free()
         self._comm, request = unwrapped(users).Idup()
-        wait([request])
+        wait([request], absence.watching(users))
         self.rank, self.size = users.rank, users.size
         self._max = MPI.MAX
         self._closed = False
@@ -81,8 +87,12 @@ class Group:
         self.abandoned: list[Callable[[], None]] = []
         """Collective calls that free what an error has left behind, the same on every rank."""
         self.digest = Digest()
-        mine = self._aware, are_errors(), os.urandom(8)
-        aware, checks, names = zip(*self.allgather(mine), strict=True)
+        mine = self._aware, are_errors(), os.urandom(8), MPI.Get_processor_name()
+        aware, checks, names, hosts = zip(*self.allgather(mine), strict=True)
+        numbers: dict[str, int] = {}
+        self.nodes = tuple(numbers.setdefault(host, len(numbers)) for host in hosts)
+        """For each rank, the number of the node that it runs on."""
+        self.spans_nodes = len(numbers) > 1
         self.digest.communicator = names[0]
         self._may_probe_ipc = all(aware) and self.size > 1
         self._direct = all(aware) and not self._may_probe_ipc
@@ -163,6 +173,10 @@ class Group:
             self._may_check_gpus = False
             if complaint := choosing.crowding(self.allgather(choosing.rank_gpu())):
                 warn(complaint)
+
+    def poll(self) -> None:
+        """Let MPI move messages. It does so in a probe that finds none, as this one never does."""
+        self._comm.Iprobe(self.rank, NOTICE_TAG)
 
     def on_delay(self, peers: set[int]) -> OnDelay:
         """What to do during a long wait for the messages of `peers`."""
@@ -282,6 +296,9 @@ class Group:
                 if error is not None and theirs == problem:
                     return error
                 message = f"{message} (seen by rank {rank} in {call})"
+                failed = {node for node, (*_, p) in zip(self.nodes, reports, strict=True) if p}
+                if kind is FileNotFoundError and failed < set(self.nodes):
+                    message += ". Other nodes have it, so use a folder that all nodes share"
                 shared: Exception = kind(message)
                 if code:
                     number, filename, filename2 = code
@@ -290,6 +307,11 @@ class Group:
                 return shared
         rank, theirs = next((r, n) for r, (_, n, _) in enumerate(reports) if n != first_notes)
         name = next(k for k in first_notes | theirs if first_notes.get(k) != theirs.get(k))
+        if len({re.sub(ORIGIN + r"\d+", "", n.get(name, "")) for n in (first_notes, theirs)}) == 1:
+            return ValueError(
+                f"{call}: rank 0 and rank {rank} pass parts of different arrays. If you loop over "
+                "a set of names, whose order differs between ranks, loop over sorted(names)."
+            )
         return ValueError(
             f"{call}: {name} differs between ranks: {first_notes.get(name)} on rank 0, but "
             f"{theirs.get(name)} on rank {rank}. Pass the same on every rank."

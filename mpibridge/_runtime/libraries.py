@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
+import shlex
+import sys
 
 
 def cannot_load(reason: object) -> RuntimeError:
-    return RuntimeError(
-        "mpi4py cannot load an MPI library. Load your cluster's MPI module, or on a laptop "
-        f"run `pip install mpich`. It said: {reason}"
-    )
+    remedy = "Load your cluster's MPI module, or on a laptop run `pip install mpich`."
+    if found := _overlooked():
+        link = shlex.join(["ln", "-s", found, os.path.join(sys.prefix, "lib", "libmpi.so.12")])
+        remedy = (
+            f"Its wheel does not look for the name of {found}. Run `{link}`, or build mpi4py for "
+            "that MPI: `MPICC=mpicc pip install --force-reinstall --no-binary mpi4py mpi4py`."
+        )
+    return RuntimeError(f"mpi4py cannot load an MPI library. {remedy} It said: {reason}")
+
+
+def _overlooked() -> str:
+    """The path of an MPI with MPICH's interface and another name: MVAPICH, or Debian's MPICH."""
+    if "MPI4PY_LIBMPI" not in os.environ:
+        for name in ("libmpi.so.0", "libmpich.so.12"):
+            for path in (os.path.join(sys.prefix, "lib", name), name):
+                with contextlib.suppress(OSError, AttributeError):
+                    if not hasattr(library := ctypes.CDLL(path), "ompi_mpi_comm_self"):
+                        return path_of(library.MPI_Init)
+    return ""
 
 
 def symbols() -> ctypes.CDLL:

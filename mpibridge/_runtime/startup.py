@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import contextlib
 import functools
 import os
 import sys
@@ -10,8 +12,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._base import settings
+from .._base.cores import is_whole_rank
 from .._device import choosing
-from . import ending, watchdog
+from . import absence, ending, watchdog
 from .awareness import CudaAwareness, awareness
 from .group import Group, groups
 from .libraries import cannot_load, library
@@ -25,6 +28,15 @@ def prepare() -> None:
     launch = settings.launch()
     if launch and launch.size > 1:
         ending.install()
+        if launch.launcher.startswith("Open MPI"):
+            atexit.register(_start_before_leaving, launch)
+
+
+def _start_before_leaving(launch: settings.Launch) -> None:
+    """Open MPI's launcher lets a rank finish without MPI, and others then wait in MPI_Init."""
+    if absence.is_unstarted() and is_whole_rank() and not ending.has_failed():
+        with contextlib.suppress(RuntimeError):
+            _load(launch)
 
 
 def _load(launch: settings.Launch | None) -> ModuleType:
@@ -69,6 +81,7 @@ def mpi() -> ModuleType:
     # Open MPI looks for a CUDA context as it starts, and without one gives up its fastest path.
     choosing.choose_early()
     launch = settings.launch()
+    absence.before_start()
     MPI = _load(launch)
     if not MPI.Is_initialized():
         raise RuntimeError(

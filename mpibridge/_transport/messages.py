@@ -21,6 +21,9 @@ MESSAGE_BYTES = 2**30
 STAGED_BYTES = 2**23
 """Staged data goes in parts of this size, so that copying one overlaps sending another."""
 
+DRIVEN_FROM = 2**15
+"""From so many bytes to or from other nodes, a thread keeps the messages moving."""
+
 _NOTHING = np.empty(0, np.uint8)
 
 
@@ -65,6 +68,11 @@ class Transfer:
         self._greeted = sources - targets if direct else sources
         self._greeting = targets - sources if direct else targets
         self._stages = any(part.is_staged for part in self._outgoing + self._incoming)
+        self._is_driven = group.spans_nodes and not self._on_gpu
+        if self._is_driven:
+            nodes, here = group.nodes, group.nodes[group.rank]
+            distant = sum(data.nbytes for p, data in (*sends, *receives) if nodes[p] != here)
+            self._is_driven = distant >= DRIVEN_FROM
         self._requests: list[Request] = []
         self._staging: staging.Exchange | None = None
 
@@ -75,9 +83,13 @@ class Transfer:
             self._ready = _device.mark()
         if not self._is_deferred:
             self._begin()
+        if self._is_driven:
+            _runtime.progress.drive(self, self._group.poll)
         return self
 
     def finish(self) -> None:
+        if self._is_driven:
+            _runtime.progress.release(self)
         if self._is_deferred:
             self._begin()
         on_delay = self._group.on_delay(set(self._peers))

@@ -70,7 +70,7 @@ class Runner:
             if call.compares:
                 _Ends.of(self._transform.stacked(stack)).check(forward, u, out)
                 call.notes.update({"the plan": self._notes, "the shape of the components": stack})
-                call.agree()
+                call.agree(u=u._origin)
             engine, ends = known or self._add(stack)
             ends.check(forward, u, out)
             self._group.digest.add(self._fingerprints[forward] + sum(stack))

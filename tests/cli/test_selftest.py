@@ -16,7 +16,7 @@ def outcomes(text):
 def test_with_gpus_and_a_plain_mpi(ranks):
     found = outcomes(output_of(ranks, *SELFTEST, env=on_emulator(MPIBRIDGE_JULIA_CONFIG="/none")))
     assert found.pop(("gpu, direct", "all")) == "skipped"
-    assert list(found.values()) == ["passed"] * 24
+    assert list(found.values()) == ["passed"] * 28
 
 
 @pytest.mark.sweep
@@ -63,4 +63,4 @@ sys.exit(main(["selftest"]))
     job = run(2, "-c", code, env=on_emulator("direct", MPIBRIDGE_JULIA_CONFIG="/none"))
     found = outcomes(job.stdout)
     failed = {check for check, outcome in found.items() if outcome != "passed"}
-    assert (len(found), failed) == (32, {("gpu, staged", "spectral"), ("gpu, direct", "spectral")})
+    assert (len(found), failed) == (38, {("gpu, staged", "spectral"), ("gpu, direct", "spectral")})

@@ -83,3 +83,9 @@ def test_bad_arguments(monkeypatch):
     monkeypatch.setenv("MPIBRIDGE_MPIEXEC", "no-such-launcher")
     with pytest.raises(RuntimeError, match="no-such-launcher"):
         mb.launch(print, 2)
+
+
+@pytest.mark.sweep
+def test_the_ranks_have_one_hash_seed(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    assert len(set(mb.launch(hash, 2, "velocity"))) == 1

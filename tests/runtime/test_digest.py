@@ -73,3 +73,21 @@ def test_a_rank_that_is_only_slow_is_no_fault(monkeypatch):
         if step % 2:
             u.max()
     assert everyones(u[8]) == [64] * 3
+
+
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize(
+    "line",
+    ["u.exchange_halo()", "plan.forward(u)", "u.sum()", "u[1:] - u[:-1]", "np.roll(u, 1, 0)"],
+)
+def test_checking_finds_fields_that_the_ranks_take_in_different_orders(
+    line, monkeypatch, new_world
+):
+    monkeypatch.setenv("MPIBRIDGE_CHECK", "1")
+    new_world()
+    plan = mb.fft.Plan(mb.slab((6, 4)))
+    fields = [mb.zeros(plan.layout, halo=1) for _ in range(2)]
+    for u in fields:
+        eval(line, {"np": np, "plan": plan, "u": u})
+    with refused(ValueError, r"parts of different arrays.*sorted\(names\)"):
+        eval(line, {"np": np, "plan": plan, "u": fields[world().rank == 1]})

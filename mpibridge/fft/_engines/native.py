@@ -60,7 +60,8 @@ class NativeEngine:
             *partitions, transform.dtype, along, bands or {}, len(transform.stack)
         )
         self._kernels = Kernels(transform)
-        limits = self._kernels.limits
+        hides_messages = self._group.spans_nodes and transform.device == "cpu"
+        self._limits = limits = self._kernels.limits._replace(hides_messages=hides_messages)
         self._stages = {
             forward: route.route(self._problem, limits, forward, transform.scale(forward))
             for forward in (True, False)
@@ -124,7 +125,7 @@ class NativeEngine:
             return program
         assert self._transport is not None
         stages, node = self._stages[forward], self._transport.work_space.node
-        limits, rank = self._kernels.limits, self._group.rank
+        limits, rank = self._limits, self._group.rank
         schedule = steps.schedule(self._problem, stages, forward, limits, rank, node, strides)
         self._transport.reserve(schedule.message_bytes)
         rounds = [step for step in schedule.steps if isinstance(step, Compute)]

@@ -119,7 +119,8 @@ def links(stages: Sequence[Stage], limits: Limits) -> list[Link]:
     if found[-1:] == [Link.PUSH]:
         would_pack = transposed_axis(stages[-2], stages[-1], Link.PUSH) is None
         collects = limits.collects_for_real and stages[-1].dtype != stages[-1].output_dtype
-        if len(found) > 1 or would_pack or collects:
+        is_longer = limits.hides_messages and len(stages[-1].axes) > len(stages[-2].axes)
+        if len(found) > 1 or would_pack or collects or is_longer:
             found[-1] = Link.PULL
     return found
 

@@ -51,6 +51,8 @@ class Limits(NamedTuple):
     """Whether a complex-to-real stage needs its input in C order, and so may as well pull it."""
     round_bytes: int = 0
     """If not 0, a transpose takes a few rounds of at least this size, to keep its scratch small."""
+    hides_messages: bool = False
+    """Whether messages between nodes travel while it computes, so best beside a long stage."""
 
 
 class Stage(NamedTuple):
