@@ -70,7 +70,7 @@ class WindowMemory:
         except OSError:
             self.window.Free()
             raise
-        self.values = np.ndarray(block.shape, block.dtype, self.window.tomemory())
+        self.values = np.ndarray(block.shape, block.dtype, np.asarray(self.window.tomemory()))
         self.values[...] = block
         self.window.Lock_all(mpi.MODE_NOCHECK)
         self.window.Sync()
