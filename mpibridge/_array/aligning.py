@@ -39,7 +39,13 @@ def common_layout(
     if target is not None:
         dist_arrays = [target, *dist_arrays]
     check_together(dist_arrays)
-    layouts = [x._layout for x in dist_arrays]
+    return layout_of_result([x._layout for x in dist_arrays], plain, target is not None)
+
+
+def layout_of_result(
+    layouts: Sequence[Layout], plain: tuple[Shape, ...], has_target: bool
+) -> Layout:
+    """As `common_layout`, from the layouts alone. A target's comes first."""
     layout = layouts[0]
     if marked := [other for other in layouts if other._migration]:
         check_same_particles(layouts)
@@ -50,20 +56,20 @@ def common_layout(
     for other in layouts:
         if other._order and not layout._order and other._is_like(layout):
             layout = other
-    if target is not None:
-        check_target(target, layout)
+    if has_target:
+        check_target(layouts[0], layout)
     return layout
 
 
-def check_target(target: Base, layout: Layout) -> None:
-    """Make sure that a result on `layout` can be written into `target`."""
+def check_target(target: Layout, layout: Layout) -> None:
+    """Make sure that a result on `layout` can be written into an array on `target`."""
     if target.shape != layout.shape:
         raise ValueError(
             f"a result of shape {layout.shape} does not fit into an array of shape {target.shape}."
         )
-    if target._layout is not layout and not target._layout._is_like_but_for_cuts(layout):
+    if target is not layout and not target._is_like_but_for_cuts(layout):
         raise ValueError(
-            f"a result on {layout!r} cannot be written into an array on {target._layout!r}. "
+            f"a result on {layout!r} cannot be written into an array on {target!r}. "
             "Use .redistribute to bring them onto one layout."
         )
 

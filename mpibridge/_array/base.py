@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
@@ -18,6 +19,7 @@ from .._geometry import places
 from .._geometry.boxes import Partition, Shape
 from .._geometry.places import Place
 from .._runtime import ORIGIN, Collective
+from . import held
 from .halo import Halo
 from .layout import Layout
 from .links import STALE, Link, Source, end_links
@@ -43,12 +45,15 @@ def on_its_gpu(method: Method) -> Method:
 
 
 class _MissingBlock:
-    """What stands for the block of an array that has lost its own by going stale."""
+    """What stands for the block of an array that has gone stale, or that a trace has hidden."""
 
-    def __get__(self, array: object, owner: object = None) -> _MissingBlock:
+    def __get__(self, array: Base | None, owner: object = None) -> object:
         if array is None:
             return self
-        raise RuntimeError(STALE)
+        if (block := array._hidden) is None:
+            raise RuntimeError(STALE)
+        held.release(block)
+        return block
 
 
 class Base:
@@ -70,6 +75,9 @@ class Base:
     """Of the owner of the memory: the places that have a window open."""
     _birth = 0
     """Under ``MPIBRIDGE_CHECK=1``: the number of agreements before the array was made."""
+    _views: dict[int, weakref.ref[Base]] | None = None
+    """Of the owner of the memory: its views, by their id, which a new view soon takes over."""
+    _hidden: Array | None = None
 
     @classmethod
     def _wrap(cls, block: Array, layout: Layout) -> Self:
@@ -97,9 +105,27 @@ class Base:
             view._place = place or self._place
         else:
             view._place = places.nested(self._place, place)
+        if root._views is None:
+            root._views = {}
+        root._views[id(view)] = weakref.ref(view)
         if root._link is not None:
             root._link.adopt(view)
         return view
+
+    def _hide(self) -> list[Base]:
+        """Make each use of this memory call `held.release`. Give the arrays to `_reveal`."""
+        arrays: list[Base] = [self]
+        if self._views:
+            arrays += [view for ref in list(self._views.values()) if (view := ref()) is not None]
+            self._views = {id(view): weakref.ref(view) for view in arrays[1:]}
+        for array in arrays:
+            array._hidden = array._local
+            del array._local
+        return arrays
+
+    def _reveal(self) -> None:
+        assert self._hidden is not None
+        self._local, self._hidden = self._hidden, None
 
     def _go_stale(self) -> None:
         del self._local  # Every use reads this.
@@ -207,7 +233,7 @@ class Base:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        if not vars(self).keys() & {"_local", "_block"}:
+        if self._hidden is None and not vars(self).keys() & {"_local", "_block"}:
             return f"DistArray({self._layout!r}, stale)"
         return f"DistArray({self._layout!r}, dtype={self.dtype}, device={self.device!r})"
 

@@ -126,7 +126,7 @@ class Elementwise(Base, NDArrayOperatorsMixin):
             compare_operands(self, ufunc.__name__, [*inputs, *masks, *given])
         operands = Operands([*inputs, *masks], given[0] if given else None)
         for out in given:
-            check_target(out, operands.layout)
+            check_target(out._layout, operands.layout)
             before_write(out)
         results = _call(ufunc, operands, outs, options)
         for out, result in zip(outs, results, strict=True):

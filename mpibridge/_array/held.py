@@ -1,28 +1,25 @@
-"""Refusing writes into the arrays that a function has used while `mpibridge.fuse` traces it.
+"""The arrays that `mpibridge.fuse` holds while it traces a function.
 
-Their values are read only after the trace, so a write would change the result.
+The trace reads and writes them only later. If the function reaches one under another name, and
+writes what is yet to be read, or reads what is yet to be written, the trace must catch up first.
 """
 
 from __future__ import annotations
 
 from contextvars import ContextVar
+from typing import Protocol
 
-from .. import _device
 from .._device import Array
 
-owners: ContextVar[dict[int, Array] | None] = ContextVar("owners", default=None)
-"""While a function is traced, the owners of the blocks that it has used, by their id."""
+
+class Holder(Protocol):
+    def release(self, block: Array) -> None:
+        """Do now all that was put off, if any of it concerns the memory of `block`."""
 
 
-def hold(block: Array) -> None:
-    if (held := owners.get()) is not None:
-        owner = _device.owner(block)
-        held[id(owner)] = owner
+holder: ContextVar[Holder | None] = ContextVar("holder", default=None)
 
 
-def refuse_write(block: Array) -> None:
-    if (held := owners.get()) and id(_device.owner(block)) in held:
-        raise TypeError(
-            "mpibridge.fuse cannot fuse a write into a DistArray that the function has used, since "
-            "its values are read only when the function returns. Make a new array, as in w = w * 2."
-        )
+def release(block: Array) -> None:
+    if (current := holder.get()) is not None:
+        current.release(block)

@@ -20,7 +20,7 @@ from .dispatch import dispatch
 from .elementwise import NUMBERS, summary
 from .layout import check_same_particles
 from .links import Link, after_write, before_write, is_indexed, root_of, within
-from .selection import Selection, as_slice, assignment, plain_part, select
+from .selection import Selection, assignment, index_of, plain_part, select
 
 Slices = slice | EllipsisType | None
 """An index that keeps every axis, and so gives a distributed array."""
@@ -94,6 +94,9 @@ class Indexing(Base):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Assign by global index, as in NumPy. Collective."""
+        if hasattr(type(value), "_is_traced"):  # A fused function has captured this array.
+            value._standing_for(self)[key] = value
+            return
         if self._layout._migration and isinstance(value, Base):
             check_same_particles([self._layout, value._layout])
         selection, link = select(self._layout, key), root_of(self)._link
@@ -121,10 +124,8 @@ def linked(copy: Base | Array, source: Base, link: Link) -> Outcome:
 
 def assign_at(u: Any, place: Place, value: object) -> None:
     """Assign to the view of `u` that has this place. Collective."""
-    kept = [axis for axis in place.axes if axis is not None]
-    picked = [axis for axis in range(u.ndim) if axis not in kept]
-    index = [None if axis is None else as_slice(place.ranges[axis]) for axis in place.axes]
-    u.transpose(kept + picked)[(*index, *(place.ranges[axis].start for axis in picked))] = value
+    order, index = index_of(place)
+    u.transpose(order)[index] = value
 
 
 @on_its_gpu

@@ -192,7 +192,7 @@ def before_write(target: Linkable, place: Place | None = None) -> None:
         )
     if not _device.writeable(block):
         raise ValueError("the array is read-only.")
-    held.refuse_write(block)
+    held.release(block)
     if root._link is not None:
         root._link.check_write()
 

@@ -90,12 +90,9 @@ class Selection:
         self.source, old, entries = source, source._partition, expand(key, len(source.shape))
         self.keeps_array = any(e is ... for e in (key if isinstance(key, tuple) else (key,)))
         """Whether one element is given as an array without axes, and not as a scalar."""
-        own = [entry for entry in entries if entry is not None]
-        self.ranges = [
-            _range_of(entry, axis, n)
-            for axis, (entry, n) in enumerate(zip(own, old.shape, strict=True))
-        ]
-        sliced = [axis for axis, entry in enumerate(own) if isinstance(entry, slice)]
+        place = place_of(tuple(entries), old.shape)
+        self.ranges, axes = list(place.ranges), place.axes
+        sliced = [axis for axis in axes if axis is not None]
         self._mirrored = frozenset(axis for axis in old.split if self.ranges[axis].step < 0)
         self.is_view = not self._mirrored and old.split.issubset(sliced)
 
@@ -108,9 +105,8 @@ class Selection:
         self.stored = Partition(shape, old.grid, old.axes, edges)
         self._spread = self.stored.resplit(shape, [a if a in sliced else None for a in old.axes])
 
-        numbers = iter(range(len(own)))
+        numbers = iter(range(len(old.shape)))
         numbered = [None if entry is None else next(numbers) for entry in entries]
-        axes = tuple(axis for axis in numbered if axis is None or axis in sliced)
         result = self._spread.renumber(
             tuple(1 if axis is None else shape[axis] for axis in axes),
             {axis: new for new, axis in enumerate(axes) if axis is not None},
@@ -205,6 +201,27 @@ def select(layout: Layout, key: object) -> Selection | None:
         return _selections.keep(tuple(signature), Selection(key, layout))
     except TypeError:  # An end of a slice is an array.
         return Selection(key, layout)
+
+
+def place_of(key: object, shape: Shape) -> Place:
+    """What an index selects of an array of `shape`."""
+    ranges: list[range] = []
+    axes: list[int | None] = []
+    for entry in expand(key, len(shape)):
+        axis = None if entry is None else len(ranges)
+        if entry is None or isinstance(entry, slice):
+            axes.append(axis)
+        if axis is not None:
+            ranges.append(_range_of(entry, axis, shape[axis]))
+    return Place(tuple(ranges), tuple(axes))
+
+
+def index_of(place: Place) -> tuple[list[int], tuple[Any, ...]]:
+    """An order of the axes, and an index after that transposition, which select a place."""
+    kept = [axis for axis in place.axes if axis is not None]
+    picked = [axis for axis in range(len(place.ranges)) if axis not in kept]
+    index = [None if axis is None else as_slice(place.ranges[axis]) for axis in place.axes]
+    return kept + picked, (*index, *(place.ranges[axis].start for axis in picked))
 
 
 def _range_of(entry: Any, axis: int, length: int) -> range:

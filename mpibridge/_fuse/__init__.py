@@ -1,10 +1,10 @@
-"""Running an elementwise function as one pass over memory.
+"""Running a NumPy function as a few loops over memory.
 
-The function is called with symbols in place of its arrays, and they record a graph of what NumPy
-would compute. A formula is that graph without its values. It is the key of the compiled code.
+The function is called with symbols in place of its arrays, and they record on a tape what NumPy
+would compute. The tape is planned once, as a program of loops and messages.
 """
 
-from . import functions  # noqa: F401 (fills the table of the functions that symbols take)
+from . import functions, stencils  # noqa: F401 (they fill the table of what symbols take)
 from .call import fuse
 
 __all__ = ["fuse"]

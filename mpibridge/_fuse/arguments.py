@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .. import _device
 from .._array import DistArray
-from .graph import Input
+from .handles import cannot, current_trace, plain_array
 from .isolation import is_isolated
-from .symbols import Argument, ChangingArgument, cannot, node_of, plain_array
+from .symbols import Symbol
 
 
 def is_array(value: object) -> bool:
@@ -35,31 +35,33 @@ def mapped(function: Callable[[object], object], value: Any) -> Any:
     return function(value)
 
 
-def leaves(value: Any) -> Iterator[object]:
+def leaves(value: Any) -> list[object]:
     """What the tuples, lists and dicts of `value` hold, at any depth."""
-    if type(value) is dict or is_sequence(value):
-        for item in value.values() if type(value) is dict else value:
-            yield from leaves(item)
-    else:
-        yield value
+    if type(value) is not dict and not is_sequence(value):
+        return [value]
+    found: list[object] = []
+    for item in value.values() if type(value) is dict else value:
+        found += leaves(item) if isinstance(item, tuple | list | dict) else [item]
+    return found
 
 
 def call_on_symbols(
     function: Callable[..., object], args: tuple[object, ...], options: dict[str, object]
 ) -> object:
     """What `function` returns in the current trace."""
-    given = args, options
-    has_plain = any(_device.of(x) for x in leaves(given) if not isinstance(x, DistArray))
-    may_change = has_plain and not is_isolated(
-        function, mapped(lambda x: None if is_array(x) else x, given)
-    )
+    trace, given = current_trace(), (args, options)
+    is_outermost = not trace.symbols and not trace.tape.arrays
+    if is_outermost and any(map(_device.is_array, leaves(given))):
+        others = mapped(lambda x: None if is_array(x) else x, given)
+        trace.may_change_plain = not is_isolated(function, others)
     copies: list[tuple[object, list[object]]] = []
 
     def traced(value: Any) -> Any:
         if isinstance(value, DistArray):
-            return Argument(node_of(value))
-        if is_array(value):
-            return (ChangingArgument if may_change else Argument)(Input(plain_array(value)))
+            return Symbol._of(value, trace)
+        if _device.is_array(value):
+            plain_array(value)
+            return Symbol._of(value, trace, trace.may_change_plain or not is_outermost)
         if not any(map(is_array, leaves(value))):
             return value
         if type(value) is dict:

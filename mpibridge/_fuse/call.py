@@ -3,53 +3,72 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
+from .. import _device
 from .._array import DistArray
 from .arguments import call_on_symbols, is_array, is_sequence, leaves, like, mapped
-from .evaluation import Result, evaluate
-from .symbols import Symbol, cannot
-from .trace import tracing
+from .drafting import CannotCompile
+from .explain import Explained, instead_of_running
+from .handles import values_of
+from .symbols import Symbol
+from .tape import root_of
+from .trace import Trace
 
 
-def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make an elementwise function run as one pass over memory, on the CPU or the GPU.
+class Fused(Protocol):
+    """What `fuse` makes of a function."""
 
-    Neither this nor a call of the result is collective.
+    def __call__(self, *args: Any, **options: Any) -> Any: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Fused: ...
+    def explain(self, *args: Any, **options: Any) -> str: ...
+
+
+def fuse(function: Callable[..., Any]) -> Fused:
+    """Make a NumPy function, such as a time step, run as a few compiled loops on the CPU or a GPU.
+
+    This is not collective. A call of the result is collective if the same lines without `fuse` are:
+    if they shift a split axis, assign to a slice of one, or reduce a distributed array.
 
     Parameters
     ----------
     function : callable
-        It computes with operators, NumPy's elementwise functions and `numpy.where`, and returns
-        an array or a tuple of them. It is called at every call, with symbols in place of its
-        array arguments, so it always sees the current values of global and captured variables.
+        It computes with operators, NumPy's functions, slices and reductions, may assign to its
+        arguments, and returns arrays, tuples of them, or nothing. It is called at every call, with
+        symbols in place of its array arguments, so it always sees the current values of global and
+        captured variables. What cannot be compiled runs by itself, between the loops.
 
     Returns
     -------
     callable
         It takes the arguments of `function`: distributed and plain arrays, scalars, and tuples of
         them. It also takes ``out=``, which is an array for each result, or for a tuple of results
-        one stacked array. These may be among the inputs.
+        one stacked array. These may be among the inputs. Its ``explain`` takes the same arguments,
+        and gives the loops, stored intermediates and this rank's messages of such a call as text.
+        That changes no array, and is not collective.
 
     Raises
     ------
     TypeError
-        From the call, if `function` branches on an array's values, reduces an array, indexes
-        across points, or uses a symbol that an earlier call has kept.
+        From the call, if `function` branches on an array's values, or uses a symbol that an
+        earlier call has kept.
     ValueError
         From the call, if `function` makes more than 100,000 operations.
 
     Examples
     --------
     >>> @mb.fuse
-    ... def advance(u, v, dt):
-    ...     return u + dt * v, v - dt * np.sin(u)
-    >>> u, v = mb.zeros(mb.slab((4, 3))), mb.ones(mb.slab((4, 3)))
-    >>> _ = advance(u, v, 0.5, out=(u, v))
-    >>> float(u.max())
+    ... def step(p, v, dt):
+    ...     v[1:-1] -= dt * (p[1:] - p[:-1])
+    ...     p -= dt * (v[1:] - v[:-1])
+    ...     return abs(v).max()
+    >>> p, v = mb.zeros(mb.slab(8)), mb.zeros(mb.slab(8).staggered(0))
+    >>> p[4] = 1
+    >>> float(step(p, v, 0.5))
     0.5
     """
     if not callable(function):
@@ -57,49 +76,116 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def fused(*args: object, out: object = None, **options: object) -> object:
-        if symbols := [x for x in leaves((args, options)) if isinstance(x, Symbol)]:
-            for symbol in symbols:
-                symbol.check_alive()
-            if out is not None:
-                raise cannot("a call with out= inside another fused function", "Use its result.")
-            return call_on_symbols(function, args, options)  # Part of the caller's formula.
-        results: list[Result] = []
-        with tracing():
-            placed = _placed(call_on_symbols(function, args, options), out, results)
-        evaluate(results)
-        return mapped(lambda x: x.array if isinstance(x, Result) else x, placed)
+        for value in leaves((args, options, out)):
+            if isinstance(value, Symbol):  # The call is part of the caller's trace.
+                value._check_alive()
+                return _delivered(call_on_symbols(function, args, options), out, is_last=False)
+        return _traced(Trace(), function, args, options, out)
 
-    return fused
+    def explain(*args: object, out: object = None, **options: object) -> str:
+        given = inspect.signature(function).bind(*args, **options).arguments | {"out": out}
+        names: dict[int, str] = {}
+        for name, value in given.items():
+            for array in filter(is_array, leaves(value)):
+                names.setdefault(id(root_of(array)), name)  # type: ignore[arg-type]
+        try:
+            trace = Trace(functools.partial(instead_of_running, names))
+            _traced(trace, function, args, options, out)
+        except Explained as text:
+            return str(text)
+        raise AssertionError
+
+    fused.explain = explain  # type: ignore[attr-defined]
+    return cast(Fused, fused)
 
 
-def _placed(returned: Any, out: Any, results: list[Result]) -> object:
-    """What the call will give, with a `Result` for each new array. All are added to `results`."""
+def _traced(
+    trace: Trace,
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    options: dict[str, object],
+    out: object,
+) -> object:
+    with trace:
+        returned = _delivered(call_on_symbols(function, args, options), out, is_last=True)
+        if returned is None or returned is out:
+            trace.finish([])
+            return returned
+        given = set(map(id, leaves(out)))
+        arrays = [x for x in leaves(returned) if id(x) not in given and _is_array(x)]
+        if any(isinstance(x, Symbol) and x._value.mask for x in arrays):
+            trace.catch_up("it returns the elements that a mask chooses")
+        new = [x for x in arrays if not _is_kept(x, trace)]
+        values = values_of(new)[1]
+        made = zip(values, trace.finish(values), strict=True)
+
+        def result(x: Any) -> object:
+            if id(x) in given or not _is_array(x):
+                return x
+            if _is_kept(x, trace):
+                return x._real()
+            value, array = next(made)
+            is_number = value.is_scalar or (isinstance(array, np.ndarray) and not array.ndim)
+            return _device.put(array, "cpu")[()] if is_number else array
+
+        return mapped(result, returned)
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, Symbol) or is_array(value)
+
+
+def _is_kept(value: object, trace: Trace) -> bool:
+    """Whether a real array is returned as it is: one that the function has made or assigned to."""
+    source = value._source if isinstance(value, Symbol) else None
+    return source is not None and (source.is_own or id(source.whole) in trace.written)
+
+
+def _delivered(returned: Any, out: Any, is_last: bool) -> object:
+    """What the call gives, after the results have been assigned to their `out`."""
+    pairs: list[tuple[Symbol, object]] = []
+    placed = _placed(returned, out, pairs)
+    # Each result is read before any is written.
+    if len(pairs) > 1:
+        pairs = [(target, x.copy() if isinstance(x, Symbol) else x) for target, x in pairs]
+    try:
+        for target, result in pairs:
+            target._assign(result, is_out=True, is_last=is_last)
+    except CannotCompile:
+        raise ValueError("the results and out lie on different communicators.") from None
+    return placed
+
+
+def _placed(returned: Any, out: Any, pairs: list[tuple[Symbol, object]]) -> object:
     if is_sequence(returned):
         outs = [None] * len(returned) if out is None else _one_for_each(out, len(returned))
-        placed = [_placed(*pair, results) for pair in zip(returned, outs, strict=True)]
-        return out if is_array(out) else like(returned, placed)
-    if not (
-        is_array(returned) or isinstance(returned, Symbol | int | float | complex | np.generic)
-    ):
+        placed = [_placed(*pair, pairs) for pair in zip(returned, outs, strict=True)]
+        return out if _is_array(out) else like(returned, placed)
+    if returned is None and out is None:
+        return None
+    if not (_is_array(returned) or isinstance(returned, int | float | complex | np.generic)):
         raise TypeError(
             f"a fused function must return arrays or tuples of them, not {type(returned).__name__}."
         )
-    if out is None and not (is_array(returned) or isinstance(returned, Symbol)):
-        return returned
     if is_sequence(out):
         (out,) = _one_for_each(out, 1)
-    if out is not None and not is_array(out):
-        raise TypeError(f"out must be an array, not {type(out).__name__}.")
-    results.append(Result(returned, out))
-    return results[-1]
+    if out is None:
+        return returned
+    if is_array(returned):
+        returned = Symbol._standing_for(returned)
+    if isinstance(returned, Symbol) and returned._value.mask:
+        returned._trace.catch_up("it returns the elements that a mask chooses")
+    pairs.append((Symbol._standing_for(out), returned))
+    return out
 
 
 def _one_for_each(out: Any, count: int) -> list[object]:
-    is_split = isinstance(out, DistArray) and 0 in out.layout._partition.split
-    if is_split or not (is_sequence(out) or (is_array(out) and out.ndim > 1)):
+    layout = out.layout if isinstance(out, DistArray) else None
+    is_split = layout is not None and 0 in layout._partition.split
+    if is_split or not (is_sequence(out) or (_is_array(out) and out.ndim > 1)):
         raise TypeError(
             f"there are {count} results, so out must be a tuple of arrays, or a stacked array."
         )
     if len(out) != count:
         raise ValueError(f"there are {count} results, but out has room for {len(out)}.")
-    return list(out)
+    return list(out if is_sequence(out) else Symbol._standing_for(out))

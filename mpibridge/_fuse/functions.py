@@ -11,14 +11,15 @@ from numpy.typing import DTypeLike
 
 from .. import _device
 from .._array.dispatch import Function
-from . import promotion
-from .symbols import FUNCTIONS, Symbol, cannot, node_of, operand_of
+from . import drafting
+from .drafting import CannotCompile
+from .symbols import FUNCTIONS, Symbol, recorded
 
 Term = Any
 """A `Symbol`, or a plain array or a number beside one. NumPy's stubs know nothing of symbols."""
 
 
-def _fuses(original: Callable[..., object]) -> Callable[[Function], Function]:
+def fuses(original: Callable[..., object]) -> Callable[[Function], Function]:
     def enter(function: Function) -> Function:
         FUNCTIONS[original] = function
         return function
@@ -31,6 +32,7 @@ FUNCTIONS[np.imag] = lambda val: val.imag
 FUNCTIONS[np.copy] = lambda a: a.copy()
 FUNCTIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype, copy=copy)
 FUNCTIONS[np.shape] = lambda a: a.shape
+FUNCTIONS[np.size] = lambda a: a.size
 FUNCTIONS[np.ndim] = lambda a: a.ndim
 FUNCTIONS[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
 FUNCTIONS[np.isrealobj] = lambda x: x.dtype.kind != "c"
@@ -41,14 +43,17 @@ FUNCTIONS[np.isneginf] = lambda x: np.isinf(x) & np.signbit(x)
 FUNCTIONS[np.fix] = lambda x: np.trunc(x)
 
 
-@_fuses(np.result_type)
+@fuses(np.result_type)
 def result_type(*operands: Term) -> np.dtype[np.generic]:
     return np.result_type(*(x.dtype if isinstance(x, Symbol) else x for x in operands))
 
 
-@_fuses(np.full_like)
+@fuses(np.full_like)
 def full_like(a: Symbol, fill_value: object, dtype: DTypeLike | None = None) -> Symbol:
-    return a.filled(fill_value, a.dtype if dtype is None else np.dtype(dtype))
+    dtype = a.dtype if dtype is None else np.dtype(dtype)
+    if type(fill_value) in (int, float, complex):
+        fill_value = np.full((), fill_value, dtype)[()]
+    return recorded(drafting.filled, [a, fill_value], dtype)
 
 
 FUNCTIONS[np.zeros_like] = lambda a, dtype=None: full_like(a, 0, dtype)
@@ -56,55 +61,55 @@ FUNCTIONS[np.empty_like] = lambda prototype, dtype=None: full_like(prototype, 0,
 FUNCTIONS[np.ones_like] = lambda a, dtype=None: full_like(a, 1, dtype)
 
 
-@_fuses(np.where)
+@fuses(np.where)
 def where(condition: object, x: object, y: object) -> Symbol:
-    return Symbol(promotion.where(*map(operand_of, (condition, x, y))))
+    return recorded(drafting.where, [condition, x, y])
 
 
-@_fuses(np.select)
+@fuses(np.select)
 def select(condlist: Sequence[Term], choicelist: Sequence[Term], default: Term = 0) -> Term:
     dtype = np.result_type(*choicelist, default)
-    result = Symbol(promotion.cast(operand_of(default), dtype))
+    result = recorded(drafting.converted, [default], dtype)
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         result = where(condition, choice, result)
     return result
 
 
-@_fuses(np.clip)
+@fuses(np.clip)
 def clip(
     a: Term, a_min: Term = None, a_max: Term = None, *, min: Term = None, max: Term = None
 ) -> Term:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    result = Symbol(node_of(a))
+    result = a.copy() if isinstance(a, Symbol) else np.asarray(a)
     for ufunc, bound in _device.clipping(result.dtype, low, high):
         result = ufunc(result, bound)
     return result
 
 
-@_fuses(np.angle)
+@fuses(np.angle)
 def angle(z: Term, deg: bool = False) -> Term:
     radians = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return radians * (180 / math.pi) if deg else radians
 
 
-@_fuses(np.sinc)
+@fuses(np.sinc)
 def sinc(x: Term) -> Term:
     x = math.pi * x
     x = np.where(x, x, np.finfo(x.dtype).eps)
     return np.sin(x) / x
 
 
-@_fuses(np.polyval)
+@fuses(np.polyval)
 def polyval(p: Term, x: Term) -> Term:
     if isinstance(p, Symbol):
-        raise cannot("numpy.polyval with coefficients in an array argument", "Pass a tuple.")
+        raise CannotCompile
     total = np.zeros_like(x)
     for coefficient in np.asarray(p):
         total = total * x + coefficient
     return total
 
 
-@_fuses(np.isclose)
+@fuses(np.isclose)
 def isclose(
     a: Term, b: Term, rtol: Term = 1e-5, atol: Term = 1e-8, equal_nan: bool = False
 ) -> Term:
@@ -116,11 +121,11 @@ def isclose(
 def _on_both_parts(function: Callable[[Term], Term], z: Term) -> Term:
     if z.dtype.kind != "c":
         return function(z)
-    return Symbol(promotion.from_parts(function(z.real).node, function(z.imag).node))
+    return recorded(drafting.from_parts, [function(z.real), function(z.imag)])
 
 
-@_fuses(np.round)
-@_fuses(np.around)
+@fuses(np.round)
+@fuses(np.around)
 def round_(a: Term, decimals: int = 0) -> Term:
     if a.dtype.kind in "iu":
         return a.copy() if decimals >= 0 else round_(a.astype(float), decimals).astype(a.dtype)
@@ -130,7 +135,7 @@ def round_(a: Term, decimals: int = 0) -> Term:
     return _on_both_parts(lambda x: np.rint(x * scale) / scale if decimals else np.rint(x), a)
 
 
-@_fuses(np.nan_to_num)
+@fuses(np.nan_to_num)
 def nan_to_num(
     x: Term,
     copy: bool = True,
@@ -139,7 +144,7 @@ def nan_to_num(
     neginf: float | None = None,
 ) -> Term:
     if not copy:
-        raise cannot("numpy.nan_to_num with copy=False", "Use its result.")
+        raise CannotCompile
     if x.dtype.kind not in "fc":
         return x.copy()
     limits = np.finfo(x.dtype)

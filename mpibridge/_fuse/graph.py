@@ -1,175 +1,166 @@
-"""What a trace records, and the formula that is made of it."""
+"""What a trace records: nodes, which stand for values, and stores, which have an order."""
 
 from __future__ import annotations
 
-import enum
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from .._array import AnyArray
-from .._geometry.boxes import Shape
-from . import trace
+from .._array.layout import Layout
+from .._geometry import access
+from .._geometry.access import Access
+from .._geometry.boxes import Partition, Shape
+from .._geometry.places import Place
+from .._runtime import Group
+from .formula import DType, Operation
 
-DType = np.dtype[np.generic]
+MOST_COMPONENTS = 32
+"""A longer axis is taken for one of the grid, even if it is not split."""
 
-
-class Primitive(enum.StrEnum):
-    """The operations that are no ufuncs."""
-
-    CAST = "cast"
-    WHERE = "where"
-    REAL = "real"
-    IMAG = "imag"
-    COMPLEX = "complex"
-
-
-class Operation(NamedTuple):
-    """One of NumPy's loops. Its operands have exactly the dtypes that it `takes`."""
-
-    function: np.ufunc | Primitive
-    takes: tuple[DType, ...]
-    gives: DType
-    output: int = 0
-    """Which result, of a ufunc that has several."""
-
-    @property
-    def name(self) -> str:
-        """The name in the tables of code, in which only NumPy's own ufuncs can be found."""
-        if isinstance(self.function, Primitive):
-            return self.function.value
-        name = self.function.__name__
-        return name if getattr(np, name, None) is self.function else f"foreign {name}"
-
-
-_serials = itertools.count()
-
-
-class Input:
-    """An array, a scalar, or the `component` of a vector or tensor field."""
-
-    __slots__ = ("component", "dtype", "serial", "shape", "value")
-
-    def __init__(self, value: AnyArray | np.generic, component: Shape = ()) -> None:
-        self.value, self.component, self.serial = value, component, next(_serials)
-        self.dtype: DType = value.dtype
-        self.shape: Shape = value.shape[len(component) :]
-
-
-class Computed:
-    """The result of an operation. Its `serial` is higher than those of its operands."""
-
-    __slots__ = ("dtype", "operands", "operation", "serial", "shape")
-
-    def __init__(self, operation: Operation, operands: Sequence[Node]) -> None:
-        self.operation, self.operands, self.serial = operation, operands, next(_serials)
-        self.dtype = operation.gives
-        self.shape: Shape = operands[0].shape
-        for operand in operands[1:]:
-            self.shape = broadcast(self.shape, operand.shape)
-        if (recording := trace.current.get()) is not None:
-            recording.count_step()
-
-
-Node = Input | Computed
+_serials = itertools.count(1)
 
 broadcast = functools.lru_cache(maxsize=256)(np.broadcast_shapes)
 
 
-def ancestry(results: Iterable[Node]) -> list[Node]:
-    """`results` and all nodes that they depend on, in the order of the trace."""
+class Home(NamedTuple):
+    """Where an array lies. Without a layout it is plain, and each rank has all of it."""
+
+    layout: Layout | None = None
+    gpu: int | None = None
+    group: Group | None = None
+    """Of the distributed arrays that it is computed from, which a plane has too."""
+
+    def on(self, layout: Layout) -> Home:
+        return self._replace(layout=layout if layout._partition.split else None)
+
+
+@dataclass(eq=False)
+class Memory:
+    """An input, a result or a stored intermediate."""
+
+    shape: Shape
+    dtype: DType
+    home: Home
+    slot: int | None = None
+    """An input's number on its tape."""
+    strides: Shape | None = None
+    is_aligned: bool = True
+    reason: str = ""
+    """Why an intermediate is stored."""
+
+    @property
+    def partition(self) -> Partition | None:
+        return self.home.layout and self.home.layout._partition
+
+
+@functools.cache
+def flags(gpu: int | None) -> Memory:
+    """The array ``[False, True]``, in which a loop looks up whether it is inside a box."""
+    return Memory((2,), np.dtype(bool), Home(gpu=gpu))
+
+
+def components(shape: Shape, home: Home) -> int:
+    """The number of the leading axes that count components, and not the points of a grid."""
+    split = home.layout._partition.split if home.layout else ()
+    count = 0
+    while count + 1 < len(shape) and count not in split:
+        if math.prod(shape[: count + 1]) > MOST_COMPONENTS:
+            break
+        count += 1
+    return count
+
+
+class Node:
+    """An array of values. Its `serial` is higher than those of its operands."""
+
+    home: Home | None = None
+    """Where it would be stored. Only what a symbol has held has one."""
+
+    def __init__(self, shape: Shape, dtype: DType, operands: Sequence[Node] = ()) -> None:
+        self.shape, self.dtype, self.operands, self.serial = shape, dtype, operands, next(_serials)
+        self.time: int = max((operand.time for operand in operands), default=0)
+        """The serial of the last store that it has seen."""
+        self.mixes_components: bool = any(operand.mixes_components for operand in operands)
+
+    def reads(self, at: Access) -> list[tuple[Node, Access]]:
+        """What a loop needs of the operands, if it reaches this node by `at`."""
+        return [(operand, access.broadcast(at, operand.shape)) for operand in self.operands]
+
+
+class Scalar(Node):
+    """The number in a slot of the tape."""
+
+    def __init__(self, slot: int, dtype: DType) -> None:
+        super().__init__((), dtype)
+        self.slot = slot
+
+
+class Contents(Node):
+    """What a memory holds after the store whose serial is `time`."""
+
+    def __init__(self, memory: Memory, time: int = 0) -> None:
+        super().__init__(memory.shape, memory.dtype)
+        self.memory, self.time = memory, time
+
+
+class Computed(Node):
+    def __init__(self, operation: Operation, operands: Sequence[Node]) -> None:
+        super().__init__(broadcast(*(x.shape for x in operands)), operation.gives, operands)
+        self.operation = operation
+
+
+class Mapped(Node):
+    """The elements of its operand in other places: a slice, a broadcast, a roll or a copy."""
+
+    def __init__(self, operand: Node, shape: Shape, mapping: Access | None = None) -> None:
+        super().__init__(shape, operand.dtype, [operand])
+        self.mapping = mapping or access.broadcast(access.identity(shape), operand.shape)
+        is_short = len(operand.shape) > 1 and 1 < operand.shape[0] <= MOST_COMPONENTS
+        self.mixes_components |= is_short and self.mapping[0].axis is None
+
+    def reads(self, at: Access) -> list[tuple[Node, Access]]:
+        return [(self.operands[0], access.composed(at, self.mapping))]
+
+
+class Patched(Node):
+    """One operand inside a box and another outside. For each axis, `box` tracks 1 inside."""
+
+    def __init__(self, box: Access, inside: Node, outside: Node) -> None:
+        super().__init__(inside.shape, inside.dtype, [inside, outside])
+        self.box = box
+        self.mixes_components |= box[0].axis is not None and self.shape[0] <= MOST_COMPONENTS
+
+    def reads(self, at: Access) -> list[tuple[Node, Access]]:
+        inside, outside = super().reads(at)
+        tests = set(access.composed(at, self.box)) - {access.fixed(1)}
+        return [outside] if access.fixed(0) in tests else [inside, outside] if tests else [inside]
+
+
+@dataclass(eq=False)
+class Store:
+    """An assignment of a node to a place in a memory, or of the node's reduction to all of it."""
+
+    memory: Memory
+    place: Place
+    node: Node
+    aliases: tuple[Memory, ...] = ()
+    """The other inputs that it changes, at unknown places."""
+    reduction: str = ""
+    serial: int = field(default_factory=lambda: next(_serials))
+
+
+def ancestry(results: Iterable[Node], enters: Callable[[Node], bool] = bool) -> list[Node]:
+    """`results` and what they depend on, by serial. It looks only into nodes that it `enters`."""
     found: dict[int, Node] = {}
     pending = list(results)
     while pending:
         node = pending.pop()
         if node.serial not in found:
             found[node.serial] = node
-            if isinstance(node, Computed):
-                pending += node.operands
+            pending += node.operands if enters(node) else ()
     return [found[serial] for serial in sorted(found)]
-
-
-def sources(result: Node) -> list[Input]:
-    """The arrays that `result` is computed from, from the left of its expression to the right."""
-    found: dict[tuple[int, Shape], Input] = {}
-    seen, pending = set[Node](), [result]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Input):
-            if not isinstance(node.value, np.generic):
-                found.setdefault((id(node.value), node.component), node)
-        elif node not in seen:
-            seen.add(node)
-            pending += reversed(node.operands)
-    return list(found.values())
-
-
-def component(field: Node, index: int) -> Node:
-    """``field[index]``, as the same operations on the components of the inputs."""
-    parts: dict[Node, Node] = {}
-    for node in ancestry([field]):
-        if len(node.shape) < len(field.shape):
-            parts[node] = node
-        elif isinstance(node, Input):
-            parts[node] = Input(node.value, (*node.component, min(index, node.shape[0] - 1)))
-        else:
-            parts[node] = Computed(node.operation, [parts[operand] for operand in node.operands])
-    return parts[field]
-
-
-class Step(NamedTuple):
-    operation: Operation
-    operands: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Formula:
-    """Values are numbered: first the inputs, and then the result of each step."""
-
-    inputs: tuple[DType, ...]
-    steps: tuple[Step, ...]
-    results: tuple[int, ...]
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash((self.inputs, self.steps, self.results))
-
-    @functools.cached_property
-    def dtypes(self) -> list[DType]:
-        """The dtypes of the inputs and of the steps' results."""
-        return [*self.inputs, *(step.operation.gives for step in self.steps)]
-
-    def numbered_steps(self) -> Iterable[tuple[int, Step]]:
-        return enumerate(self.steps, start=len(self.inputs))
-
-
-_shared_formula = functools.lru_cache(maxsize=256)(Formula)
-"""Each call looks its formula up in several caches, which is quick if it is the same object."""
-
-
-def formula_of(results: Sequence[Node]) -> tuple[Formula, list[Input]]:
-    """An array that is used twice is one input, and what is computed twice is one step."""
-    nodes, numbers = ancestry(results), dict[Node, int]()
-    inputs: list[Input] = []
-    arrays: dict[object, int] = {}
-    for node in nodes:
-        if isinstance(node, Input):
-            # Scalars stay apart, or else the formula would change when two happen to be equal.
-            key = (id(node.value), node.component) if node.shape else node
-            numbers[node] = arrays.setdefault(key, len(arrays))
-            if len(inputs) < len(arrays):
-                inputs.append(node)
-    steps: dict[Step, int] = {}
-    for node in nodes:
-        if isinstance(node, Computed):
-            step = Step(node.operation, tuple([numbers[operand] for operand in node.operands]))
-            numbers[node] = steps.setdefault(step, len(inputs) + len(steps))
-    dtypes = tuple([node.dtype for node in inputs])
-    return _shared_formula(dtypes, tuple(steps), tuple([numbers[node] for node in results])), inputs

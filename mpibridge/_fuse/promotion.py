@@ -4,26 +4,40 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _device
-from .graph import Computed, DType, Input, Node, Operation, Primitive
+from .formula import DType, Operation, Primitive
+from .graph import Computed, Node, Scalar
 
-Number = int | float | complex
+
+class Number(NamedTuple):
+    """A Python number. It has no dtype yet, since it takes that of the other operands."""
+
+    slot: int
+    sample: complex
+    """One of the values that it may have, which NumPy's rules all treat alike."""
+
+
 Operand = Node | Number
-"""Python's numbers have no dtype yet, since they take that of the other operands."""
 
 BOOL = np.dtype(bool)
 
-MOST_FACTORS = 8
-"""A whole power up to this is multiplied out, which is many times faster than ``pow``."""
+CONSTANTS = (np.inf, -np.inf)
+"""The first numbers of every tape."""
+
+_POWERS = {-1: np.reciprocal, 0.5: np.sqrt, 2: np.square}
+
+SIMPLE_EXPONENTS = frozenset({*_POWERS, *range(3, 9)})
+"""These powers are multiplied out, which is many times faster than ``pow``."""
 
 
 def cast(operand: Operand, dtype: DType) -> Node:
-    if not isinstance(operand, Node):
-        return Input(np.array(operand, dtype)[()])
+    if isinstance(operand, Number):
+        np.array(operand.sample, dtype)  # NumPy may object.
+        return Scalar(operand.slot, dtype)
     if operand.dtype == dtype:
         return operand
     if operand.dtype.kind == "c" and dtype.kind in "iuf":
@@ -42,27 +56,38 @@ def from_parts(real: Node, imag: Node) -> Node:
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Node:
-    dtype = np.result_type(*(v.dtype if isinstance(v, Node) else v for v in (x, y)))
-    # Unlike a ufunc, NumPy's `where` wraps an integer around that is too large for the dtype.
-    choices = (v if isinstance(v, Node) else Input(np.array(v).astype(dtype)[()]) for v in (x, y))
-    operands = [cast(condition, BOOL), *(cast(choice, dtype) for choice in choices)]
+    dtype = np.result_type(*(v.dtype if isinstance(v, Node) else v.sample for v in (x, y)))
+
+    def choice(v: Operand) -> Node:
+        # Unlike a ufunc, `where` wraps an integer around that is too large for the dtype.
+        if isinstance(v, Number) and dtype.kind in "iu":
+            v = cast(v, np.array(v.sample).dtype)
+        return cast(v, dtype)
+
+    operands = [cast(condition, BOOL), choice(x), choice(y)]
     return Computed(Operation(Primitive.WHERE, (BOOL, dtype, dtype), dtype), operands)
 
 
 def call(ufunc: np.ufunc, operands: Sequence[Operand], dtype: DType | None = None) -> list[Node]:
     """The results of a ufunc."""
-    given: list[Any] = [x.dtype if isinstance(x, Node) else type(x) for x in operands]
+    given: list[Any] = [x.dtype if isinstance(x, Node) else type(x.sample) for x in operands]
     operations = _loop(ufunc, dtype, *given)
     takes = operations[0].takes
     if ufunc is np.power and (power := _simple_power(cast(operands[0], takes[0]), operands[1])):
         return [power]
-    nodes = [
-        cast(x, wanted) if isinstance(x, Node) else Input(_device.scalar(ufunc, x, wanted))
-        for x, wanted in zip(operands, takes, strict=True)
-    ]
+    nodes = [_taken(ufunc, x, wanted) for x, wanted in zip(operands, takes, strict=True)]
     if any(node.dtype != wanted for node, wanted in zip(nodes, takes, strict=True)):
-        return call(ufunc, nodes, dtype)  # A comparison with an integer beyond the array's range.
+        return call(ufunc, nodes, dtype)
     return [Computed(operation, nodes) for operation in operations]
+
+
+def _taken(ufunc: np.ufunc, operand: Operand, dtype: DType) -> Node:
+    """An integer that is compared with an array, and is beyond its range, becomes an infinity."""
+    if isinstance(operand, Number):
+        converted = _device.scalar(ufunc, operand.sample, dtype)
+        if converted.dtype != dtype:
+            return Scalar(CONSTANTS.index(converted.item()), converted.dtype)
+    return cast(operand, dtype)
 
 
 @functools.lru_cache(maxsize=1024, typed=True)  # A dtype is equal to the type that it stands for.
@@ -78,13 +103,15 @@ def _loop(ufunc: np.ufunc, dtype: DType | None, *given: DType | type) -> list[Op
 
 
 def _simple_power(base: Node, exponent: Operand) -> Node | None:
-    if isinstance(exponent, Node | complex) or base.dtype.kind not in "fc":
+    if isinstance(exponent, Node) or base.dtype.kind not in "fc":
         return None
-    if ufunc := {-1: np.reciprocal, 0.5: np.sqrt, 2: np.square}.get(exponent):
+    if isinstance(power := exponent.sample, complex) or power not in SIMPLE_EXPONENTS:
+        return None
+    if ufunc := _POWERS.get(power):
         return call(ufunc, [base])[0]
-    if exponent not in range(3, MOST_FACTORS + 1) or base.dtype == np.float16:
+    if base.dtype == np.float16:
         return None
     product = base
-    for _ in range(int(exponent) - 1):
+    for _ in range(int(power) - 1):
         (product,) = call(np.multiply, [product, base])
     return product

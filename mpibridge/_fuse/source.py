@@ -1,7 +1,8 @@
 """A formula as the source of a loop for numba.
 
-The loop takes one table of integers. Its first row holds the lengths of the axes. Each other row
-describes an array or a scalar: its strides, which count elements, and then its address.
+The loop takes a table with a row for each job, the addresses of the blocks, and the bytes of the
+numbers. A row holds the lengths of the axes, and then for each array the position of its block
+among the addresses, its offset from there in bytes, and its strides in elements.
 """
 
 from __future__ import annotations
@@ -11,8 +12,17 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .graph import DType, Formula, Operation
+import numpy as np
+
+from .formula import DType, Formula, Operation
 from .tables import ARITHMETIC, EQUALITIES, ORDERINGS, TRANSCENDENTALS, WITHOUT_FRACTIONS, by_kind
+
+SIGNATURE = "void(int64[:, ::1], int64[::1], uint8[::1])"
+
+MOST_JOINED_TERMS = 400
+"""Statements that need not share a loop are not joined beyond this, so that each still compiles."""
+
+_LIBRARY_CALLS = frozenset({*TRANSCENDENTALS, "power", "float_power", "arctan2"})
 
 
 def _called(names: str, operands: str) -> dict[str, str]:
@@ -92,33 +102,42 @@ def _code(operation: Operation) -> str | None:
     return _CODE.get((operation.name, operation.takes[-1].kind))
 
 
-def has_code(operation: Operation) -> bool:
-    return _code(operation) is not None
+def is_simple(operation: Operation) -> bool:
+    """Whether it compiles to a few instructions."""
+    return operation.name not in _LIBRARY_CALLS and _code(operation) is not None
 
 
-def can_compile(formula: Formula) -> bool:
-    has_dtypes = all(dtype.char in _DTYPES and dtype.isnative for dtype in formula.dtypes)
-    return has_dtypes and all(has_code(step.operation) for step in formula.steps)
+def lacking(formula: Formula) -> str:
+    """A dtype or an operation of the formula that has no code, or else an empty string."""
+    dtypes = (str(x) for x in formula.dtypes if x.char not in _DTYPES or not x.isnative)
+    operations = (x.name for x, _ in formula.steps if _code(x) is None)
+    return next(dtypes, "") or next(operations, "")
 
 
 class Row(enum.StrEnum):
     """How an array's elements lie along the innermost axis, and so the index of the next one."""
 
-    SCALAR = "scalar"
     CONSTANT = "0"
     CONTIGUOUS = "k"
     STRIDED = "k * stride"
 
 
-class Loop(NamedTuple):
+class Code(NamedTuple):
     """All that the compiled code depends on."""
 
     formula: Formula
     outer_axes: int
     rows: tuple[Row, ...]
-    """The row of each array or scalar. Two arrays do not overlap, unless both are only read."""
-    places: tuple[int, ...]
-    """The array of each input, and then that of each result, which may be an input's."""
+    """Of each array. One that is written shares no element with another."""
+    places: tuple[int | None, ...]
+    """The array of each input, or None for a number, and then the array of each result."""
+
+    @property
+    def numbers(self) -> np.dtype[np.void]:
+        """A record of the numbers. Its last byte keeps it from being empty."""
+        inputs = zip(self.formula.inputs, self.places, strict=False)
+        dtypes = [*(dtype for dtype, place in inputs if place is None), np.dtype(np.uint8)]
+        return np.dtype([(f"f{i}", dtype) for i, dtype in enumerate(dtypes)], align=True)
 
 
 def _type(dtype: DType) -> str:
@@ -129,67 +148,70 @@ def _stored(dtype: DType) -> str:
     return "np.uint8" if dtype.kind == "b" else _type(dtype)
 
 
-def source(loop: Loop) -> str:
+def source(code: Code) -> str:
     """A module that defines the function ``loop``."""
     lines = [
         "import numpy as np",
         "from mpibridge._fuse.intrinsics import load, pointer, scalar, select, store",
         "from mpibridge._fuse.intrinsics import quotient, reciprocal, whole_power",
-        "def loop(table):",
+        "def loop(jobs, addresses, numbers):",
     ]
-    lines += ["    " * depth + line for depth, line in _body(loop)]
+    lines += ["    " * depth + line for depth, line in _body(code)]
     return "\n".join(lines) + "\n"
 
 
-def _body(loop: Loop) -> Iterator[tuple[int, str]]:
+def _body(code: Code) -> Iterator[tuple[int, str]]:
     """Lines, each with its depth."""
-    formula, axes, rows, places = loop
-    dtypes, count = formula.dtypes, len(formula.inputs)
-    arrays = [i for i, row in enumerate(rows) if row is not Row.SCALAR]
-    reads, writes = (
-        dict(enumerate(places[:count])),
-        zip(formula.results, places[count:], strict=True),
-    )
-    holds = dict(zip(places, [*reads, *formula.results], strict=True))
-    elements = {i: f"row{i}, {rows[i].replace('stride', f'stride{i}')}" for i in arrays}
-    scopes = {i: f"{scope}, {len(arrays)}" for scope, i in enumerate(arrays)}
+    formula, axes, rows, places = code
+    dtypes, count, width = formula.dtypes, len(formula.inputs), axes + 3
+    reads = {number: i for number, i in enumerate(places[:count]) if i is not None}
+    writes = dict(zip(places[count:], formula.results, strict=True))
+    holds = {i: dtypes[number] for number, i in reads.items()} | {
+        i: dtypes[writes[i]] for i in writes
+    }
+    # Those that are only read may overlap, and share the last scope.
+    scopes = {i: f"{[*writes, i].index(i)}, {len(writes) + 1}" for i in holds}
 
-    def entry(row: int, column: int) -> str:
-        return f"entries[{row * (axes + 2) + column}]"
+    def entry(array: int, column: int) -> str:
+        return f"entries[{axes + 1 + array * width + column}]"
 
-    def read(number: int) -> str:
-        i = reads[number]
-        return f"v{number} = {_type(dtypes[number])}(load({elements[i]}, {scopes[i]}))"
+    def element(i: int) -> str:
+        return f"row{i}, {rows[i].replace('stride', f'stride{i}')}"
 
-    def inputs(*kinds: Row) -> list[int]:
-        return [number for number, i in reads.items() if rows[i] in kinds]
+    def loads(*kinds: Row) -> Iterator[str]:
+        for number, i in reads.items():
+            if rows[i] in kinds:
+                yield f"v{number} = {_type(dtypes[number])}(load({element(i)}, {scopes[i]}))"
 
     # numba compiles an index into a pointer far sooner than one into an array.
-    yield 1, "entries = pointer(table.ctypes.data, 0, np.int64)"
-    for number in inputs(Row.SCALAR):
-        address = entry(reads[number] + 1, axes + 1)
-        yield 1, f"v{number} = scalar({address}, {_type(dtypes[number])})"
-    for i in arrays:
-        if rows[i] is Row.STRIDED:
-            yield 1, f"stride{i} = {entry(i + 1, axes)}"
+    yield 1, "bases = pointer(addresses.ctypes.data, 0, np.int64)"
+    yield 1, "table, record = jobs.ctypes.data, np.int64(numbers.ctypes.data)"
+    offsets = (offset for _, offset, *_ in (code.numbers.fields or {}).values())
+    for number in (number for number in range(count) if number not in reads):
+        yield 1, f"v{number} = scalar(record + {next(offsets)}, {_type(dtypes[number])})"
+    yield 1, "for job in range(len(jobs)):"
+    yield 2, f"entries = pointer(table, job * {axes + 1 + len(rows) * width}, np.int64)"
+    for i, row in enumerate(rows):
+        yield 2, f"start{i} = bases[{entry(i, 0)}] + {entry(i, 1)}"
+        if row is Row.STRIDED:
+            yield 2, f"stride{i} = {entry(i, axes + 2)}"
     for axis in range(axes):
-        yield axis + 1, f"for i{axis} in range({entry(0, axis)}):"
-    depth = axes + 1
-    for i in arrays:
-        start = " + ".join(f"i{axis} * {entry(i + 1, axis)}" for axis in range(axes))
-        stored = _stored(dtypes[holds[i]])
-        yield depth, f"row{i} = pointer({entry(i + 1, axes + 1)}, {start}, {stored})"
-    yield from ((depth, read(number)) for number in inputs(Row.CONSTANT))
-    yield depth, f"for k in range({entry(0, axes)}):"
+        yield axis + 2, f"for i{axis} in range(entries[{axis}]):"
+    depth = axes + 2
+    for i in range(len(rows)):
+        skipped = " + ".join(f"i{axis} * {entry(i, axis + 2)}" for axis in range(axes))
+        yield depth, f"row{i} = pointer(start{i}, {skipped}, {_stored(holds[i])})"
+    yield from ((depth, line) for line in loads(Row.CONSTANT))
+    yield depth, f"for k in range(entries[{axes}]):"
     depth += 1
-    yield from ((depth, read(number)) for number in inputs(Row.CONTIGUOUS, Row.STRIDED))
+    yield from ((depth, line) for line in loads(Row.CONTIGUOUS, Row.STRIDED))
     for number, (operation, operands) in formula.numbered_steps():
         names = {x: f"v{i}" for x, i in zip("xyz", operands, strict=False)}
-        code = _renamed(str(_code(operation)), {**names, "T": _type(operation.takes[-1])})
-        yield depth, f"v{number} = {_type(operation.gives)}({code})"
-    for number, i in writes:
-        value = f"{_stored(dtypes[number])}(v{number})"
-        yield depth, f"store({elements[i]}, {value}, {scopes[i]})"
+        text = _renamed(str(_code(operation)), {**names, "T": _type(operation.takes[-1])})
+        yield depth, f"v{number} = {_type(operation.gives)}({text})"
+    for i, number in writes.items():
+        assert i is not None
+        yield depth, f"store({element(i)}, {_stored(dtypes[number])}(v{number}), {scopes[i]})"
 
 
 def _renamed(code: str, names: dict[str, str]) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -12,105 +12,94 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from .. import _device
-from .._array import DistArray, held
+from .._array import DistArray
+from .._array.base import refuse
 from .._array.dispatch import misfit
-from .._device import Array
 from .._geometry.boxes import Shape
-from . import graph, promotion, trace
-from .graph import DType, Input, Node, Primitive
-from .promotion import Operand
+from . import drafting
+from .drafting import CannotCompile
+from .formula import DType, Primitive
+from .handles import Handle, cannot, current_trace, values_of
 
 FUNCTIONS: dict[Callable[..., object], Callable[..., object]] = {}
 """What stands in for each of NumPy's functions that is no ufunc."""
 
-MOST_COMPONENTS = 32
-"""A longer axis is taken for one of the grid, even if it is not split."""
+_METHODS = ("all", "any", "clip", "max", "mean", "min", "round", "sum")
+"""The methods that are NumPy's functions of the same name."""
 
-_REDUCTIONS = frozenset(
-    "all any argmax argmin cumprod cumsum max mean min prod std sum trace var".split()  # noqa: SIM905
-)
-_OUTSIDE = "Do that outside of the function, and pass the result in."
-_IN_PLACE = "Return the new values, and name their place with out= in the call."
+_ASSIGN = "Assign to an argument, or to an array from numpy.zeros_like."
 
 
-def cannot(what: str, advice: str = _OUTSIDE) -> TypeError:
-    return TypeError(f"mpibridge.fuse cannot fuse {what}. {advice}")
+def recorded(operation: Callable[..., object], operands: Sequence[object], *options: object) -> Any:
+    """The symbol for a function of `drafting`, which takes values and then options."""
+    trace, values = values_of(operands)
+    return Symbol._new(trace, trace.tape.record(operation, *values, *options))
 
 
-def operand_of(value: object) -> Operand:
-    """What a symbol, a scalar or an array is in the graph.
+def by_itself(name: str, function: Callable[..., object], *args: Any, **options: Any) -> Any:
+    """Make a call that cannot be compiled on real arrays, and give symbols for its results."""
+    trace, symbols = current_trace(), dict[int, object]()
+    trace.catch_up(f"{name} is not compiled")
 
-    The function may go on to change an array that it has captured or made. We see a write into a
-    distributed array, and refuse it. A plain one must be copied.
-    """
-    if isinstance(value, Symbol):
-        return value.node
-    if type(value) in (int, float, complex):
-        return value  # type: ignore[return-value]
-    if isinstance(value, np.generic):
-        return Input(value)
-    if isinstance(value, DistArray):
-        held.hold(value._local)
-        return Input(value)
-    return Input(_current_trace().snapshot(plain_array(value)))
+    def real(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(real, value))
+        if not isinstance(value, Symbol):
+            return value
+        symbols[id(array := value._real())] = value
+        return array
 
+    def traced(result: Any) -> Any:
+        if isinstance(result, tuple | list):
+            return getattr(result, "_make", type(result))(map(traced, result))
+        if id(result) in symbols or not (
+            isinstance(result, DistArray | np.generic) or _device.of(result)
+        ):
+            return symbols.get(id(result), result)
+        is_view = _device.is_array(result) and result.base is not None
+        return Symbol._of(result, trace, may_change=is_view and trace.may_change_plain, is_own=True)
 
-def plain_array(value: object) -> Array:
-    """`value` as a NumPy or CuPy array of numbers."""
-    if _device.has_own_arithmetic(value):
-        raise cannot(
-            f"a {type(value).__name__}, which has arithmetic of its own",
-            "Pass numpy.asarray of it if you mean its bare values.",
-        )
-    _device.refuse_mask(value)
-    array = _device.admit(value)
-    if array.dtype.hasobject:
-        raise cannot(f"an operand of the type {type(value).__name__}", "Use numbers and arrays.")
-    return array
+    args, options = real(args), {name: real(value) for name, value in options.items()}
+    return traced(function(*args, **options))
 
 
-def node_of(value: object) -> Node:
-    operand = operand_of(value)
-    return operand if isinstance(operand, Node) else Input(np.array(operand)[()])
+def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[[Symbol, Any], Any]:
+    """As the mixin's method, but without the detour through NumPy."""
+
+    def method(self: Symbol, other: Any) -> Any:
+        trace, values = values_of((other, self) if is_reflected else (self, other))
+        try:
+            return self._new(trace, trace.tape.record(drafting.call, ufunc, None, *values))
+        except CannotCompile:
+            return ufunc(other, self) if is_reflected else ufunc(self, other)
+
+    return method
 
 
-def _current_trace() -> trace.Trace:
-    if (current := trace.current.get()) is None:
-        raise cannot("work that the function hands to another thread", "Do it in the same thread.")
-    return current
+class Symbol(Handle, NDArrayOperatorsMixin):
+    """An array whose values are not there yet. Operations on it are recorded."""
 
-
-class Symbol(NDArrayOperatorsMixin):
-    """An array whose values are not there yet. Operations on it add to the graph."""
+    __slots__ = ()
 
     xp = np
     _is_traced = True
-    _views: Sequence[Symbol] = ()
 
-    def __init__(self, node: Node) -> None:
-        self._node, self._trace = node, _current_trace()
-
-    def check_alive(self) -> None:
-        """After its call, a symbol would be computed anew from what the arrays hold by then."""
-        if not self._trace.is_open:
-            raise cannot(
-                "an array that a fused function has kept from a call, which has no values",
-                "Return it from that call, and pass it to the next one as an argument.",
-            )
-
-    @property
-    def node(self) -> Node:
-        """The symbol's present value in the graph. An operator such as ``+=`` changes it."""
-        self.check_alive()
-        return self._node
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
 
     @property
     def dtype(self) -> DType:
-        return self.node.dtype
+        self._check_alive()
+        return self._value.dtype
 
     @property
     def shape(self) -> Shape:
-        return self.node.shape
+        self._check_alive()
+        if self._value.mask:
+            self._trace.catch_up("the number of the elements that a mask chooses is needed")
+        return self._value.shape
 
     @property
     def ndim(self) -> int:
@@ -121,32 +110,33 @@ class Symbol(NDArrayOperatorsMixin):
         return math.prod(self.shape)
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<a traced array of shape {self.shape} and dtype {self.dtype}>"
+        return f"<a traced array of dtype {self._value.dtype}>"
 
-    def __array_ufunc__(
-        self,
-        ufunc: np.ufunc,
-        method: str,
-        *inputs: object,
-        out: Sequence[object] = (),
-        dtype: DTypeLike | None = None,
-        **options: object,
-    ) -> Symbol | tuple[Symbol, ...]:
-        name = ufunc.__name__
-        if method != "__call__":
-            kind = "an operation" if method in ("at", "outer") else "a reduction"
-            raise cannot(f"{name}.{method}, which is {kind} across points")
-        if ufunc.signature:
-            raise cannot(f"{name}, which is a reduction across points")
-        if options:
-            raise cannot(f"{name} with {next(iter(options))}=", "Use numpy.where, or .astype.")
-        operands = [operand_of(value) for value in inputs]
-        nodes = promotion.call(ufunc, operands, None if dtype is None else np.dtype(dtype))
-        results = list(map(_assign, out, nodes) if out else map(Symbol, nodes))
-        return tuple(results) if ufunc.nout > 1 else results[0]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        outs, dtype = options.get("out", ()), options.get("dtype")
+        if len(outs) == 1 and isinstance(outs[0], Symbol) and outs[0]._value.is_scalar:
+            outs = options["out"] = ()  # A number is not changed in place.
+        try:
+            if method != "__call__" or ufunc.signature or options.keys() - {"out", "dtype"}:
+                raise CannotCompile
+            trace, values = values_of(inputs, is_power=ufunc is np.power)
+            kind = None if dtype is None else np.dtype(dtype)
+            made = trace.tape.record(drafting.call, ufunc, kind, *values)
+            results = [self._new(trace, x) for x in (made if ufunc.nout > 1 else [made])]
+            for number, out in enumerate(outs):
+                if out is not None:
+                    self._standing_for(out)._assign(results[number], is_out=True)
+                    results[number] = out
+            return tuple(results) if ufunc.nout > 1 else results[0]
+        except CannotCompile:
+            name = f"numpy.{ufunc.__name__}" + f".{method}" * (method != "__call__")
+            options = {key: x for key, x in options.items() if key != "out" or outs}
+            return by_itself(name, getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(
         self,
@@ -155,38 +145,47 @@ class Symbol(NDArrayOperatorsMixin):
         args: Sequence[object],
         kwargs: Mapping[str, object],
     ) -> object:
-        name = f"{function.__module__}.{function.__name__}"
-        if function.__name__ in _REDUCTIONS:
-            raise cannot(f"{name}, which is a reduction across points")
-        if function is np.stack:
-            raise cannot(name, "Return a tuple, and pass a stacked array as out= in the call.")
-        if function not in FUNCTIONS:
-            raise cannot(f"{name}, which is not among its elementwise functions")
-        if problem := misfit(FUNCTIONS[function], len(args), tuple(kwargs)):
-            raise cannot(f"{name} with {problem}")
-        return FUNCTIONS[function](*args, **kwargs)
+        try:
+            ours = FUNCTIONS.get(function)
+            if ours is None or misfit(ours, len(args), tuple(kwargs)):
+                raise CannotCompile
+            return ours(*args, **kwargs)
+        except CannotCompile:
+            return by_itself(
+                f"{function.__module__}.{function.__name__}", function, *args, **kwargs
+            )
+
+    def _part(self, which: Primitive) -> Any:
+        try:
+            return self._view(drafting.part, which)
+        except CannotCompile:
+            return by_itself(f".{which}", getattr, self, which.value)
 
     @property
-    def real(self) -> Symbol:
-        if self.dtype.kind != "c":
-            return self
-        return _View(self, lambda node: promotion.part(Primitive.REAL, node))
+    def real(self) -> Any:
+        return self._part(Primitive.REAL) if self.dtype.kind == "c" else self
+
+    @real.setter
+    def real(self, values: object) -> None:
+        self.real[...] = values
 
     @property
-    def imag(self) -> Symbol:
-        if self.dtype.kind != "c":
-            return self.filled(0, self.dtype)
-        return _View(self, lambda node: promotion.part(Primitive.IMAG, node))
+    def imag(self) -> Any:
+        return self._part(Primitive.IMAG) if self.dtype.kind == "c" else np.zeros_like(self)
 
-    def conj(self) -> Symbol:
-        return (
-            Symbol(*promotion.call(np.conjugate, [self.node])) if self.dtype.kind == "c" else self
-        )
+    @imag.setter
+    def imag(self, values: object) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        self.imag[...] = values
+
+    def conj(self) -> Any:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
 
-    def copy(self) -> Symbol:
-        return Symbol(self.node)
+    def copy(self, order: str = "C") -> Symbol:
+        return recorded(drafting.converted, [self], self.dtype)
 
     __copy__ = copy
 
@@ -197,47 +196,51 @@ class Symbol(NDArrayOperatorsMixin):
         dtype = np.empty(0, self.dtype).astype(dtype, casting=casting).dtype  # NumPy may object.
         if dtype == self.dtype and not copy:
             return self
-        return Symbol(promotion.cast(self.node, dtype))
+        return recorded(drafting.converted, [self], dtype)
 
-    def filled(self, value: object, dtype: DType) -> Symbol:
-        """`value` in this array's shape."""
-        choices = (promotion.cast(operand, dtype) for operand in (operand_of(value), self.node))
-        return Symbol(promotion.where(Input(np.True_), *choices))
+    def fill(self, value: object) -> None:
+        self[...] = value
 
-    def __getitem__(self, index: object) -> Symbol:
-        if index is Ellipsis:
-            return self
-        first, *rest = index if isinstance(index, tuple) and index else [index]
-        if type(first) is bool or not isinstance(first, int | np.integer):
-            raise cannot(f"the index {index!r}, which reaches across points")
-        view = self._components(f"the index {index!r}")[int(first)]
-        return view[tuple(rest) if len(rest) > 1 else rest[0]] if rest else view
+    def _indexed(self, index: object) -> tuple[Symbol, object | None]:
+        """The view that an index gives, and the mask that it ends with, if it does."""
+        entries = index if type(index) is tuple else (index,)
+        key = tuple(map(_hashable, entries))
+        if _ARRAY not in key:
+            return self._view(drafting.indexed, key), None
+        # With both integers and slices before a mask, NumPy may put the mask's axis first.
+        kinds = {type(entry) for entry in key[:-1]}
+        if _ARRAY in key[:-1] or len(kinds) > 1 or None in key or not hasattr(entries[-1], "ndim"):
+            raise CannotCompile
+        if ... not in key and len(key) - 1 + entries[-1].ndim != self.ndim:
+            raise CannotCompile
+        return self._view(drafting.indexed, key[:-1]), entries[-1]
 
-    def __iter__(self) -> Iterator[Symbol]:
-        return iter(self._components("iteration"))
+    def __getitem__(self, index: object) -> Any:
+        try:
+            view, mask = self._indexed(index)
+            if mask is not None:
+                return recorded(drafting.masked, [view, mask])
+            if view._value.shape or _has_ellipsis(index):
+                return view
+            return recorded(drafting.element, [view])
+        except CannotCompile:
+            return by_itself("an index with arrays", operator.getitem, self, index)
 
-    def _components(self, what: str) -> Sequence[Symbol]:
-        """Only a layout can tell the components of a field from the points of its grid."""
-        if self._views:
-            return self._views
-        fields = [
-            (x.value.layout._partition, len(x.component))
-            for x in graph.sources(self.node)
-            if isinstance(x.value, DistArray) and len(x.shape) == self.ndim
-        ]
-        is_split = (axis in partition.split for partition, axis in fields)
-        if not fields or any(is_split) or self.ndim < 2 or len(self) > MOST_COMPONENTS:
-            raise cannot(
-                f"{what}, which reaches across points",
-                f"It can pick among {MOST_COMPONENTS} components of a DistArray on a stacked "
-                "layout. Pass more, or those of any other array, as a tuple.",
-            )
-        picks = (functools.partial(graph.component, index=i) for i in range(len(self)))
-        self._views = [_View(self, pick) for pick in picks]
-        return self._views
+    def __setitem__(self, index: object, value: object) -> None:
+        try:
+            view, mask = self._indexed(index)
+            if type(value) in (int, float, complex):  # NumPy's errors depend on its value.
+                value = np.array(value, self.dtype)[()]
+            chosen = None if mask is None else recorded(drafting.masked, [view, mask])
+            view._assign(value, chosen=chosen)
+        except CannotCompile:
+            by_itself("an assignment with index arrays", operator.setitem, self, index, value)
 
-    def __setitem__(self, index: object, value: object) -> NoReturn:
-        raise cannot("an assignment to an index", "Use numpy.where, and return the new values.")
+    def __iter__(self) -> Iterator[Any]:
+        length, layout = len(self), self._value.home.layout
+        if layout and 0 in layout._partition.split:
+            refuse("iterated over along a split axis")
+        return map(self.__getitem__, range(length))
 
     def __bool__(self) -> NoReturn:
         raise cannot("a branch on an array's values (if, while, and, or, not)", "Use numpy.where.")
@@ -248,66 +251,43 @@ class Symbol(NDArrayOperatorsMixin):
     __float__ = __int__ = __complex__ = __index__ = _refuse_number
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        self.check_alive()
-        raise cannot("a conversion to a NumPy array, or a write into one", _IN_PLACE)
+        self._check_alive()
+        raise cannot("a conversion to a NumPy array, or a write into one that it made", _ASSIGN)
 
-    def __getattr__(self, name: str) -> Callable[..., object]:
-        if name in ("clip", "round"):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not (hasattr(np.ndarray, name) or hasattr(DistArray, name)):
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        self._check_alive()
+        if name in _METHODS:
             return lambda *args, **options: getattr(np, name)(self, *args, **options)
-        if not name.startswith("_"):
-            self.check_alive()
-        if name in _REDUCTIONS:
-            raise cannot(f".{name}, which is a reduction across points")
-        if not name.startswith("_") and (hasattr(np.ndarray, name) or hasattr(DistArray, name)):
-            raise cannot(f".{name}, which is not elementwise")
-        raise AttributeError(f"a traced array has no attribute {name!r}")
+        if name in ("item", "tolist", "gather", "local", "padded", "flat"):
+            raise cannot(f".{name}, which would give it the array's values")
+        if not callable(getattr(np.ndarray, name, None) or getattr(DistArray, name)):
+            return by_itself(f".{name}", getattr, self, name)
+
+        def method(array: object, *args: object, **options: object) -> object:
+            return getattr(array, name)(*args, **options)
+
+        return lambda *args, **options: by_itself(f".{name}", method, self, *args, **options)
 
 
-class Argument(Symbol):
-    """One of the caller's arrays, which must stay as it is."""
+_ARRAY = object()
 
 
-class ChangingArgument(Argument):
-    """A plain argument that the function could change under another name. A use copies it."""
-
-    @property
-    def node(self) -> Node:
-        self.check_alive()
-        assert isinstance(self._node, Input)
-        return node_of(self._node.value)
-
-    @property
-    def dtype(self) -> DType:
-        return self._node.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self._node.shape
+def _hashable(entry: Any) -> object:
+    """An entry of an index, with a tuple for a slice, and `_ARRAY` for what is not basic."""
+    if type(entry) is slice:
+        ends = entry.start, entry.stop, entry.step
+        if _PLAIN_ENDS.issuperset(map(type, ends)):
+            return ends
+        return tuple(None if end is None else operator.index(end) for end in ends)
+    if entry is None or entry is ... or type(entry) is int:
+        return entry
+    return int(entry) if isinstance(entry, np.integer) else _ARRAY
 
 
-class _View(Symbol):
-    """A part of another symbol, which follows its changes as a view does."""
-
-    def __init__(self, whole: Symbol, pick: Callable[[Node], Node]) -> None:
-        self._whole, self._pick, self._trace = whole, pick, whole._trace
-        self._source: Node | None = None
-
-    @property
-    def node(self) -> Node:
-        if (source := self._whole.node) is not self._source:
-            self._source, self._node = source, self._pick(source)
-        return self._node
+_PLAIN_ENDS = frozenset({int, type(None)})
 
 
-def _assign(target: object, node: Node) -> Symbol:
-    """Write into an array that the function has made itself."""
-    if type(target) is not Symbol or target._trace is not trace.current.get():
-        raise cannot("a write into an argument, a view or a captured array", _IN_PLACE)
-    if not np.can_cast(node.dtype, target.dtype, "same_kind"):
-        raise TypeError(f"cannot cast a result of {node.dtype} to {target.dtype} in place.")
-    if node.shape != target.shape:
-        if graph.broadcast(node.shape, target.shape) != target.shape:
-            raise ValueError(f"a result of shape {node.shape} does not fit into {target.shape}.")
-        node = target.filled(Symbol(node), target.dtype).node
-    target._node = promotion.cast(node, target.dtype)
-    return target
+def _has_ellipsis(index: object) -> bool:
+    return any(entry is ... for entry in (index if isinstance(index, tuple) else [index]))

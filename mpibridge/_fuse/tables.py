@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
-import numpy as np
-
-from .._device import Array
-from .graph import Formula
+from collections.abc import Mapping
 
 ARITHMETIC = {
     "add": "x + y",
@@ -45,13 +40,3 @@ def by_kind(groups: Mapping[str, Mapping[str, str]]) -> dict[tuple[str, str], st
         for kind in kinds
         for name, code in group.items()
     }
-
-
-def may_raise(formula: Formula, inputs: Sequence[Array]) -> bool:
-    """NumPy raises for an integer to a negative power, which compiled code cannot do."""
-    for operation, operands in formula.steps:
-        if operation.function is np.power and operation.gives.kind == "i":
-            exponent = inputs[operands[1]] if operands[1] < len(inputs) else None
-            if not isinstance(exponent, np.integer) or exponent < 0:
-                return True
-    return False

@@ -1,58 +1,160 @@
-"""The state of one run of a fused function on symbols."""
+"""One run of a fused function on symbols.
+
+What the symbols record is put off until the function returns. If it needs real values before that,
+the trace *catches up*: it runs its tape, gives each symbol that is still in use a real array, and
+starts a new tape.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from .. import _device
-from .._array import held
+from .._array import AnyArray, DistArray, held
+from .._array.base import Base
+from .._array.links import end_links, is_indexed
 from .._device import Array
+from .drafting import Value, Variable
+from .program import program_of
+from .tape import Tape
 
-MOST_STEPS = 100_000
+Runner = Callable[[Tape, Sequence[Value], str], list[AnyArray]]
+"""It runs a tape with some results. The text says why that is before the function's end, if so."""
 
-current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+class Recorded(Protocol):
+    """What a trace needs of a symbol."""
+
+    _tape: Tape | None
+    _value: Value
+
+    def _settle(self, tape: Tape, arrays: dict[Variable, AnyArray]) -> None: ...
+
+
+def run(tape: Tape, results: Sequence[Value], reason: str) -> list[AnyArray]:
+    return program_of(tape, results).run(tape) if results or tape.stores else []
 
 
 class Trace:
-    """A formula reads its inputs only after the trace, so the trace guards their values."""
+    """A context in which symbols work. They are refused once it has ended."""
 
-    def __init__(self) -> None:
-        self.is_open = True
-        self._steps = 0
+    __slots__ = (
+        *("_copies", "_hidden", "_outer", "_run", "_token"),
+        *("is_open", "may_change_plain", "symbols", "tape", "written"),
+    )
+
+    def __init__(self, runner: Runner = run) -> None:
+        self._run, self.tape = runner, Tape()
+        self.symbols: list[Any] = []
+        self.is_open = self.may_change_plain = True
+        """Whether the function may change a plain array that it has used, under another name."""
+        self.written: set[int] = set()
+        """The ids of the arrays that own the memory which the function has assigned to."""
+        self._hidden: list[Base] = []
         self._copies: dict[int, Array] = {}
 
-    def count_step(self) -> None:
-        self._steps += 1
-        if self._steps > MOST_STEPS:
-            raise ValueError(
-                f"mpibridge.fuse takes formulas of up to {MOST_STEPS:,} operations, and this one "
-                "has more. Move its loop out of the function, and fuse the loop's body."
-            )
+    def __enter__(self) -> Trace:
+        self._outer, self._token = held.holder.get(), held.holder.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        held.holder.reset(self._token)
+        self._end_tape()
+        self.is_open, self.symbols = False, []
+
+    def _end_tape(self) -> Tape:
+        while self._hidden:
+            self._hidden.pop()._reveal()
+        tape, self.tape = self.tape, Tape()
+        return tape
+
+    def finish(self, results: Sequence[Value]) -> list[AnyArray]:
+        """Run what is left, and give each result as a new array."""
+        return self._run(self._end_tape(), results, "")
+
+    def catch_up(self, reason: str) -> None:
+        references, self.symbols = list(map(weakref.ref, self.symbols)), []
+        live: list[Recorded] = [x for ref in references if (x := ref()) is not None]
+        live = [symbol for symbol in live if symbol._tape is self.tape]
+        values = [symbol._value for symbol in live]
+        values += [value.mask.value for value in values if value.mask]
+        wholes = {x.variable: x.variable.whole for x in values if x.variable.memory is None}
+        tape = self._end_tape()
+        arrays = dict(zip(wholes, self._run(tape, [*wholes.values()], reason), strict=True))
+        for symbol in live:
+            symbol._settle(tape, arrays)
+
+    def release(self, block: Array) -> None:
+        owner = _device.owner(block)
+        if any(_device.owner(used) is owner for used in self.tape.blocks):
+            self.catch_up("the function uses an array under another name")
+        if self._outer:
+            self._outer.release(block)
+
+    def input(self, array: AnyArray) -> Value:
+        """The value of an array that is read later. The trace may have to catch up first."""
+        if known := self.tape.known.get(id(array)):
+            return known[0]
+        block = array._local if isinstance(array, DistArray) else _device.admit(array)
+        root = array._root if isinstance(array, DistArray) else None
+        if root is not None and is_indexed(array) and _device.writeable(block):  # type: ignore[arg-type]
+            whole = self.input(root)
+            value = self.tape.view(whole, array)  # type: ignore[arg-type]
+        else:
+            if self.tape.written and self.tape.sharing(array, block, [*self.tape.written]):
+                self.catch_up("two arrays overlap")
+            value = self.tape.array(array, block)
+        self.tape.known[id(array)] = value, array
+        return value
 
     def snapshot(self, array: Array) -> Array:
         """A copy of a plain array's present values. Uses with no change between share one copy."""
-        with _device.current(array):
+        block = _device.admit(array)
+        if self.tape.written and self.tape.sharing(array, block, [*self.tape.written]):
+            self.catch_up("two arrays overlap")
+        with _device.current(block):
             copy = self._copies.get(id(array))
-            if copy is None or not _same_bits(copy, array):
-                copy = self._copies[id(array)] = array.copy(order="K")
+            if copy is None or not _same_bits(copy, block):
+                copy = self._copies[id(array)] = block.copy(order="K")
         return copy
 
+    def aliases_of(self, target: Value) -> tuple[Variable, ...]:
+        """The other inputs that change if this one is assigned to."""
+        tape, variable = self.tape, target.variable
+        if variable in tape.written or variable.memory is None or variable.memory.slot is None:
+            return tape.written.get(variable, ())
+        others = dict.fromkeys(value.variable for value, _ in tape.known.values())
+        del others[variable]
+        slot = variable.memory.slot
+        return tuple(tape.sharing(tape.arrays[slot], tape.blocks[slot], [*others]))
 
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    """Run the body in a new trace, whose symbols are refused once it has ended."""
-    trace = Trace()
-    tokens = current.set(trace), held.owners.set(dict(held.owners.get() or {}))
-    try:
-        yield
-    finally:
-        trace.is_open = False
-        current.reset(tokens[0])
-        held.owners.reset(tokens[1])
+    def note_write(self, target: Value, aliases: tuple[Variable, ...], is_last: bool) -> None:
+        """After an assignment: see to it that no other name of the array shows its old values.
+
+        If it `is_last`, the function has returned.
+        """
+        tape, variable = self.tape, target.variable
+        if variable.memory is None or variable.memory.slot is None:
+            return
+        tape.written[variable], array = aliases, tape.arrays[variable.memory.slot]
+        self.written.add(id(array))
+        if is_last:
+            return
+        root = array._root if isinstance(array, DistArray) and array._root is not None else array
+        if getattr(root, "_link", None):
+            self.catch_up("it writes into a copy that stands in for a view")
+        elif not isinstance(root, DistArray):
+            if self.may_change_plain:
+                self.catch_up("it writes into a plain array that it may know under another name")
+        else:
+            if root._links and self._run is run:
+                end_links(root, target.place if root is array else None)
+            if root._hidden is None:
+                self._hidden += root._hide()
 
 
 def _same_bits(a: Array, b: Array) -> bool:

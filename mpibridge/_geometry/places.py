@@ -27,7 +27,7 @@ class Place:
     new_strides: Shape | None = None
     """Of a frame: the strides that NumPy would give the new shape, if they are known."""
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         return tuple(1 if axis is None else len(self.ranges[axis]) for axis in self.axes)
 
@@ -39,7 +39,7 @@ class Place:
         """Whether the two share an element. Across reshapes it errs on the side of True."""
         if self.frame is not other.frame:
             return (self.frame or self).meets(other.frame or other)
-        return all(map(_ranges_meet, self.ranges, other.ranges))
+        return all(map(ranges_meet, self.ranges, other.ranges))
 
     def equals(self, other: Place) -> bool:
         return self.frame is other.frame and (self.ranges, self.axes) == (other.ranges, other.axes)
@@ -99,7 +99,7 @@ def of_memory(shape: Shape, view: Shape, offset: int, strides: Shape) -> Place |
     return Place(tuple(ranges), tuple(axes))
 
 
-def _ranges_meet(one: range, other: range) -> bool:
+def ranges_meet(one: range, other: range) -> bool:
     one, other = (indices if indices.step > 0 else indices[::-1] for indices in (one, other))
     skipped = max(0, -((one.start - other.start) // one.step))
     # From there on, whether an index of the one falls on the other repeats with that one's step.

@@ -86,9 +86,11 @@ def test_an_array_that_changes_after_its_use():
 
     for multiply in (np.multiply, times):
         same(mb.fuse(series)(u, multiply), np.array([[3.0, 7, 13]] * 2))
-        for write in (lambda: w.__imul__(1), lambda: w[:, 1:].__setitem__(..., 1)):
-            with pytest.raises(TypeError, match="write into a DistArray that the function has"):
-                mb.fuse(lambda u, f, write: (f(u, w), write())[0])(u, multiply, write)
+        for write in (lambda: w.__imul__(2), lambda: w[:, :].__setitem__(..., 2)):
+            before = mb.fuse(lambda u, f, write: (f(u, w), write())[0])(u, multiply, write)
+            same(before, np.ones((2, 3)))
+            same(w, np.full((2, 3), 2.0))
+            w[...] = 1
     same(mb.fuse(lambda u: u * times(w, 2, out=w))(u), np.full((2, 3), 2.0))
 
 
@@ -154,9 +156,9 @@ def test_a_write_by_any_call_into_an_array_that_was_used():
         lambda: np.cumsum(u, axis=0, out=u),
         lambda: u.fill(0),
     ):
-        with pytest.raises(TypeError, match="write into a DistArray that the function has"):
-            mb.fuse(lambda x, write: (x + 1, write())[0])(u, write)
-    same(u, np.ones((4, 3), complex))
+        u[...] = 1
+        same(mb.fuse(lambda x, write: (x + 1, write())[0])(u, write), np.full((4, 3), 2 + 0j))
+        assert u[-1, -1] != 1
 
 
 @pytest.mark.ranks(1, 2, 3)
@@ -333,22 +335,12 @@ def test_what_cannot_be_fused_is_named():
     for match, function in [
         ("branch", lambda x: x if x > 0 else -x),
         ("branch", lambda x: max(x, 0)),
-        (r"\.sum, which is a reduction", lambda x: x / x.sum()),
-        ("numpy.mean, which is a reduction", lambda x: x - np.mean(x)),
-        ("add.accumulate", np.add.accumulate),
-        ("matmul", lambda x: x @ x),
-        ("index slice", lambda x: x[1:] - x[:-1]),
-        ("index 0", lambda x: x[0]),
-        ("index", lambda x: x[x > 0]),
-        ("iteration", sum),
-        ("numpy.roll", lambda x: np.roll(x, 1)),
-        (r"\.T", lambda x: x.T),
+        ("branch", lambda x: x if x.sum() > 0 else -x),
+        ("branch", lambda x: x if x.std() > 0 else -x),
         ("math", math.sin),
-        ("where=", lambda x: np.add(x, 1, where=x > 0)),
-        ("write into an argument", lambda x: x.__iadd__(1)),
-        ("assignment", lambda x: (x + 1).__setitem__(0, 1)),
         ("conversion", np.asarray),
-        ("must return", lambda x: None),
+        ("values", lambda x: x.max().item()),
+        ("must return", lambda x: "text"),
         ("mask", lambda x: x + np.ma.ones(6)),
     ]:
         for operand in (u, u.local):
