@@ -291,7 +291,8 @@ def reduced(draft: Draft, value: Value, name: str, dtype: DType) -> Value:
     home = Home(gpu=None if layout and layout._group.size > 1 else gpu)
     store = Store(Memory((), dtype, home), places.whole(()), node, reduction=name)
     draft.stores.append(store)
-    return _new(Contents(store.memory, store.serial), home, is_scalar=True)
+    variable = Variable(Contents(store.memory, store.serial), home)
+    return Value(variable, (), dtype, home, is_scalar=True)
 
 
 def _check_fit(shape: Shape, target: Shape) -> None:

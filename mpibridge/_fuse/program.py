@@ -222,7 +222,7 @@ def _memories_for(tape: Tape, results: Sequence[Value]) -> tuple[list[Memory], l
     draft, memories, stores = Draft(tape.current), list[Memory](), dict[graph.Node, Store]()
     for value in results:
         node = draft.read(value, may_be_masked=True)
-        if isinstance(node, Contents) and node.memory.reason and node.memory not in memories:
+        if isinstance(node, Contents) and node.memory.slot is None and node.memory not in memories:
             memories.append(node.memory)
             continue
         if node.home is None or node in stores:

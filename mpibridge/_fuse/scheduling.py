@@ -83,7 +83,7 @@ def _joined(statements: Sequence[Statement]) -> tuple[list[Loop], list[Node]]:
             if spoiler := _first_after(load, done[load.memory]):
                 overwritten += _made_before(spoiler.store, statement.store.node, load.memory)
         joined.take(statement)
-    return loops + [joined.loop()] * bool(statements), overwritten
+    return ([*loops, joined.loop()] if statements else []), overwritten
 
 
 def _changes(statement: Statement, memory: Memory, at: Access) -> bool:

@@ -381,11 +381,11 @@ def test_views_and_planes_serve_as_operands_and_as_out():
 @pytest.mark.ranks(1)
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize("is_slow", [False, True])
-def test_out_allocates_no_block(monkeypatch, is_slow):
+def test_out_allocates_no_block(is_slow):
     layout = mb.slab((256, 128, 128))
     u, x = mb.ones(layout, "f4"), mb.coordinates(layout, 1, dtype="f4")[2]
     fused = mb.fuse(lambda u, x: (np.exp(-u) if is_slow else u) * np.sin(x) + u)
-    monkeypatch.delattr(*((loops, "compiled") if is_slow else (stepwise, "run")))
+    assert ("Compiled" in fused.explain(u, x, out=u)) != is_slow
     fused(u, x, out=u)
     tracemalloc.start()
     fused(u, x, out=u)

@@ -248,7 +248,10 @@ def test_an_argument_under_another_name():
     def step(u, box):
         u[1:] += u[:-1]
         total = box.u.sum() + box.inner.max()
-        box.v[1:] = 2 * u[:-1]
+        if isinstance(box.v, mb.DistArray):
+            box.v[1:] = 2 * u[:-1]
+        else:  # NumPy gives us no say in an assignment to a plain array.
+            np.multiply(2, u[:-1], out=box.v[1:])
         u[...] = box.inner.min()
         box.v += u
         return u + total + box.v
