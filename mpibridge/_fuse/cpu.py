@@ -56,7 +56,7 @@ def obstacle(kernel: Kernel) -> str:
         return "NumPy's own functions such as exp are faster"
     if _size(kernel) > MOST_COMPILED_SIZE:
         return "it would take too long to compile"
-    for memory in (x.memory for x in (*kernel.loads, *kernel.outputs)):
+    for memory in (x.memory for x in kernel.arrays):
         if not memory.is_aligned or any(n % memory.dtype.itemsize for n in memory.strides or ()):
             return "an array is not aligned"
     return "" if loops.can_compile() else "numba does not compile here"

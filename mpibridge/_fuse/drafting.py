@@ -225,7 +225,7 @@ def masked(draft: Draft, value: Value, mask: Value) -> Value:
     if mask.dtype != bool or not mask.shape or value.shape[-len(mask.shape) :] != mask.shape:
         raise CannotCompile
     home = _home_of([value, mask])
-    origin = draft.node_of(mask.variable), mask.place and access.of_place(mask.place)
+    origin = draft.node_of(mask.variable), access.of_place(mask.place) if mask.place else None
     return _new(draft.read(value), home, Mask(_new(draft.read(mask), mask.home), origin))
 
 

@@ -101,8 +101,12 @@ class Fetches:
             for theirs in lacking
         )
         """The most bytes that any rank gets."""
-        blocks = {x.memory for kernel in loop.kernels for x in kernel.loads if x.memory.partition}
-        largest = sum(math.prod(x.partition.largest) * x.dtype.itemsize for x in blocks)  # type: ignore[union-attr]
+        read = {load.memory for kernel in loop.kernels for load in kernel.loads}
+        largest = sum(
+            math.prod(x.partition.largest) * x.dtype.itemsize
+            for x in read
+            if x.partition is not None
+        )
         self._move = Move(
             tuple((peer, (message.span,)) for peer, message in self.sends.items()),
             tuple((peer, (message.span,)) for peer, message in self.receives.items()),

@@ -55,7 +55,7 @@ class Memory:
 
     @property
     def partition(self) -> Partition | None:
-        return self.home.layout and self.home.layout._partition
+        return self.home.layout._partition if self.home.layout else None
 
 
 @functools.cache

@@ -56,7 +56,7 @@ class PlannedLoop:
         self._agrees = any(kernel.boxes for kernel in self.reductions.values())
         self._buffers = [(x, c_strides(x.shape, x.dtype.itemsize)) for x in self.scratch.buffers]
         self._jobs: dict[int, Jobs] | None = None
-        shared = [x for k in loop.kernels for x in (*k.loads, *k.outputs) if x.memory.partition]
+        shared = [x for k in loop.kernels for x in k.arrays if x.memory.partition]
         self._fingerprint = fingerprint(
             [(x.memory.partition, x.memory.dtype, x.at) for x in shared]
         )
@@ -158,7 +158,7 @@ class Program:
         self.results, stores = _memories_for(tape, results)
         self.loops = [PlannedLoop(loop) for loop in scheduling.loops_of(tape.stores, stores)]
         used = [
-            dict.fromkeys(x.memory for k in one.loop.kernels for x in (*k.outputs, *k.loads))
+            dict.fromkeys(x.memory for k in one.loop.kernels for x in k.arrays)
             for one in self.loops
         ]
         self._inputs = [
@@ -167,7 +167,9 @@ class Program:
         firsts = {x: n for n, its in reversed(list(enumerate(used))) for x in its}
         lasts = {x: n for n, its in enumerate(used) for x in its}
         self.intermediates = [x for x in firsts if x.reason and x not in self.results]
-        self._flags = {x: _flags_on(x.home.gpu) for x in firsts if x is graph.flags(x.home.gpu)}
+        self._flags: Blocks = {
+            x: _flags_on(x.home.gpu) for x in firsts if x is graph.flags(x.home.gpu)
+        }
         made = [x for x in firsts if x.reason]
         self._made = [[x for x in made if firsts[x] == n] for n in range(len(used))]
         self._freed = [[x for x in self.intermediates if lasts[x] == n] for n in range(len(used))]

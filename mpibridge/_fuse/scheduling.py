@@ -46,6 +46,10 @@ class Kernel(NamedTuple):
     def loads(self) -> list[Load]:
         return [x for x in self.inputs if isinstance(x, Load)]
 
+    @property
+    def arrays(self) -> list[Output | Load]:
+        return [*self.outputs, *self.loads]
+
     def box_of(self, rank: int) -> Box:
         return whole(self.shape) if self.boxes is None else self.boxes[rank]
 

@@ -165,7 +165,8 @@ def _body(code: Code) -> Iterator[tuple[int, str]]:
     formula, axes, rows, places = code
     dtypes, count, width = formula.dtypes, len(formula.inputs), axes + 3
     reads = {number: i for number, i in enumerate(places[:count]) if i is not None}
-    writes = dict(zip(places[count:], formula.results, strict=True))
+    results = zip(places[count:], formula.results, strict=True)
+    writes = {i: number for i, number in results if i is not None}
     holds = {i: dtypes[number] for number, i in reads.items()} | {
         i: dtypes[writes[i]] for i in writes
     }
@@ -210,7 +211,6 @@ def _body(code: Code) -> Iterator[tuple[int, str]]:
         text = _renamed(str(_code(operation)), {**names, "T": _type(operation.takes[-1])})
         yield depth, f"v{number} = {_type(operation.gives)}({text})"
     for i, number in writes.items():
-        assert i is not None
         yield depth, f"store({element(i)}, {_stored(dtypes[number])}(v{number}), {scopes[i]})"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -78,7 +78,7 @@ def stack(arrays: Sequence[Term], axis: int = 0) -> Symbol:
     return result
 
 
-_PAIRWISE = {
+_PAIRWISE: dict[str, Callable[[Term, Term], Term]] = {
     "sum": operator.add,
     "min": np.minimum,
     "max": np.maximum,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class Step:
 
 _START = Step(None, None, 0)
 
-_steps = Memo[tuple[Hashable, ...], Step](2**15)
+_steps = Memo[tuple[object, ...], Step](2**15)
 """By the step before, the operation, and its operands."""
 
 
@@ -70,7 +70,7 @@ class Tape:
             self.current |= step.effect.changes
         return step.result
 
-    def _learn(self, key: tuple[Hashable, ...], operation: Callable[..., Any], *args: Any) -> Step:
+    def _learn(self, key: tuple[object, ...], operation: Callable[..., Any], *args: Any) -> Step:
         count = self.last.count + (operation not in _INPUTS)
         if count > MOST_OPERATIONS:
             raise ValueError(
@@ -84,7 +84,7 @@ class Tape:
 
     def number(self, value: Any, is_exponent: bool = False) -> Value:
         """Numbers take one path if they differ in nothing that NumPy's rules look at."""
-        kind: Hashable = type(value)
+        kind: object = type(value)
         if kind is int:
             bits = (~value if value < 0 else value).bit_length()
             kind = value < 0, bisect.bisect_left(_INTEGER_BITS, bits)
@@ -105,7 +105,7 @@ class Tape:
         is_aligned = gpu is not None or block.flags.aligned
         key = self.last, id(layout), block.shape, block.dtype, block.strides, gpu, is_aligned
         if (step := _steps.get(key)) is None:
-            home, slot = Home(layout, gpu, layout and layout._group), len(self.arrays)
+            home, slot = Home(layout, gpu, layout._group if layout else None), len(self.arrays)
             memory = Memory(array.shape, block.dtype, home, slot, block.strides, is_aligned)
             step = self._learn(key, drafting.array, memory)
         self.arrays.append(array)

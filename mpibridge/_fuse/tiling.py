@@ -184,8 +184,9 @@ def _tiles(loop: Loop, kernel: Kernel, box: Box, is_delayed: bool) -> list[Box]:
 
 def _slowest_first(kernel: Kernel) -> list[int]:
     """The loop's axes in the order in which they lie in the memory of a field."""
-    for memory, at, *_ in (*kernel.outputs, *kernel.loads):
-        strides = dict(zip((along.axis for along in at), memory.strides or (), strict=False))
+    for array in kernel.arrays:
+        axes = (along.axis for along in array.at)
+        strides = dict(zip(axes, array.memory.strides or (), strict=False))
         if strides.keys() >= set(range(len(kernel.shape))):
             return sorted(range(len(kernel.shape)), key=lambda axis: -abs(strides[axis]))
     return list(range(len(kernel.shape)))

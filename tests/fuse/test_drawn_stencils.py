@@ -90,7 +90,7 @@ class Program:
     def statement(self, new):
         name = self.array()
         shape, depth = self.shape(name), int(self.rng.integers(3))
-        kind = self.pick(*"assign assign update update new new view wall mask field alone".split())
+        kind = self.pick(*["assign", "update", "new"] * 2, "view", "wall", "mask", "field", "alone")
         if kind in ("assign", "update"):
             operator = "=" if kind == "assign" else self.pick("+=", "-=")
             return f"{self.view(shape, name)} {operator} {self.value(shape, depth)}"
