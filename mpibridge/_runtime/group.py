@@ -21,6 +21,7 @@ from .aborting import abort
 from .awareness import awareness, probe_ipc
 from .digest import NOTICE_TAG, Digest, by_value, fingerprint, whereabouts
 from .lock import RACE, CallLock
+from .network import eager_bytes
 from .waiting import OnDelay, wait
 from .wrapped import unwrapped
 
@@ -87,12 +88,13 @@ class Group:
         self.abandoned: list[Callable[[], None]] = []
         """Collective calls that free what an error has left behind, the same on every rank."""
         self.digest = Digest()
-        mine = self._aware, are_errors(), os.urandom(8), MPI.Get_processor_name()
-        aware, checks, names, hosts = zip(*self.allgather(mine), strict=True)
+        mine = self._aware, are_errors(), os.urandom(8), MPI.Get_processor_name(), eager_bytes()
+        aware, checks, names, hosts, eager = zip(*self.allgather(mine), strict=True)
         numbers: dict[str, int] = {}
         self.nodes = tuple(numbers.setdefault(host, len(numbers)) for host in hosts)
         """For each rank, the number of the node that it runs on."""
         self.spans_nodes = len(numbers) > 1
+        self.eager_bytes: int = min(eager)
         self.digest.communicator = names[0]
         self._may_probe_ipc = all(aware) and self.size > 1
         self._direct = all(aware) and not self._may_probe_ipc

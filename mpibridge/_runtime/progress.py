@@ -13,13 +13,15 @@ import time
 import weakref
 from collections.abc import Callable
 
+from . import waiting
 from .awareness import awareness
 
-PAUSE = 3e-4
-"""In seconds. A socket's buffer lasts for longer than this."""
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 3e-4, 5e-3
+"""In seconds. The pause grows while the rank calls MPI itself, as it does between short rounds."""
 
-_IDLE_SECONDS, _IDLE_CALLS = 4e-6, 4
-"""After so many calls in a row that were so short, MPI is taken to have nothing more to do."""
+_IDLE_SECONDS, _IDLE_CALLS, _MOST_CALLS = 6e-6, 3, 32
+"""After so many calls in a row that were so short, MPI is taken to have nothing more to do.
+The last bound is for an MPI whose calls are never that short."""
 
 _under_way = weakref.WeakKeyDictionary[object, Callable[[], object]]()
 _lock, _has_work = threading.Lock(), threading.Event()
@@ -35,7 +37,7 @@ def drive(owner: object, poll: Callable[[], object]) -> None:
     """Call `poll` now and then, until `release` is called or the `owner` is gone."""
     # The thread has no CUDA context, so it must not be the one in which MPI moves a GPU's memory.
     if not thread_obstacle() and not ("cupy" in sys.modules and awareness()):
-        _thread()
+        _start_thread()
         with _lock:
             _under_way[owner] = poll
             _has_work.set()
@@ -48,25 +50,37 @@ def release(owner: object) -> None:
 
 def stop() -> None:
     """Before MPI ends. An error may have left messages under way."""
-    if _has_work.is_set():
-        with _lock:
-            _under_way.clear()
+    with _lock:
+        _under_way.clear()
 
 
 @functools.cache
-def _thread() -> None:
+def _start_thread() -> None:
     threading.Thread(target=_run, name="mpibridge-progress", daemon=True).start()
 
 
 def _run() -> None:
     while _has_work.wait():
-        time.sleep(PAUSE)
-        idle_calls = 0
-        while idle_calls < _IDLE_CALLS:
-            with _lock:
-                if not (poll := next(_under_way.values(), None)):
-                    _has_work.clear()
-                    break
-                start = time.perf_counter()
-                poll()
-                idle_calls = idle_calls + 1 if time.perf_counter() - start < _IDLE_SECONDS else 0
+        pause = _SHORTEST_PAUSE
+        while _has_work.is_set():
+            tests = waiting.tests
+            time.sleep(pause)
+            if waiting.tests == tests or not _under_way:
+                _poll_until_idle()
+                pause = max(pause / 2, _SHORTEST_PAUSE)
+            else:
+                pause = min(pause * 4, _LONGEST_PAUSE)
+
+
+def _poll_until_idle() -> None:
+    idle_calls, tests = 0, waiting.tests
+    for _ in range(_MOST_CALLS):
+        with _lock:
+            if not (poll := next(_under_way.values(), None)):
+                _has_work.clear()
+                return
+            start = time.perf_counter()
+            poll()
+            idle_calls = idle_calls + 1 if time.perf_counter() - start < _IDLE_SECONDS else 0
+        if idle_calls == _IDLE_CALLS or waiting.tests != tests:
+            return

@@ -28,6 +28,9 @@ Linux may schedule each session apart, and MPICH starts a session for each rank.
 
 blocking_code: set[CodeType] = set()
 
+tests = 0
+"""It grows whenever a wait calls MPI."""
+
 
 def blocking(function: Function) -> Function:
     """Tell the watchdog that a thread which stays in this function is waiting for other ranks."""
@@ -37,9 +40,11 @@ def blocking(function: Function) -> Function:
 
 @blocking
 def _poll(test: Callable[[], object], on_delay: OnDelay | None) -> None:
+    global tests
     start, is_crowded = time.monotonic(), cores_per_rank() < 1
     due = start + PATIENCE
     while not test():
+        tests += 1
         if is_crowded:  # Spinning would keep the very rank that we wait for off the core.
             if (waited := time.monotonic() - start) < _YIELD_SECONDS:
                 os.sched_yield()

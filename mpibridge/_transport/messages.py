@@ -21,6 +21,9 @@ MESSAGE_BYTES = 2**30
 STAGED_BYTES = 2**23
 """Staged data goes in parts of this size, so that copying one overlaps sending another."""
 
+CUT_UP_TO = 2**23
+"""Data up to this size goes to another node in parts that need no handshake, where that matters."""
+
 DRIVEN_FROM = 2**15
 """From so many bytes to or from other nodes, a thread keeps the messages moving."""
 
@@ -48,15 +51,25 @@ class Transfer:
         self._is_deferred = self._on_gpu and not eager
         self._is_direct = direct = not self._on_gpu or group.direct
         limit = MESSAGE_BYTES if direct else min(MESSAGE_BYTES, STAGED_BYTES)
+        distant: set[int] = set()
+        self._is_driven = False
+        if group.spans_nodes and not self._on_gpu:
+            nodes, here, both = group.nodes, group.nodes[group.rank], (*sends, *receives)
+            distant = {peer for peer, _ in both if nodes[peer] != here}
+            self._is_driven = sum(x.nbytes for peer, x in both if peer in distant) >= DRIVEN_FROM
 
         def is_staged(data: Array) -> bool:
             return _device.on_gpu(data) and not (direct and _device.mpi_can_share(data))
+
+        def limit_for(peer: int, whole: Array) -> int:
+            is_cut = peer in distant and whole.nbytes <= CUT_UP_TO
+            return (is_cut and group.eager_bytes) or limit
 
         self._outgoing, self._incoming = (
             [
                 Part(p, data, is_staged(data))
                 for p, whole in side
-                for data in _messages(whole, limit)
+                for data in _messages(whole, limit_for(p, whole))
             ]
             for side in (sends, receives)
         )
@@ -68,11 +81,6 @@ class Transfer:
         self._greeted = sources - targets if direct else sources
         self._greeting = targets - sources if direct else targets
         self._stages = any(part.is_staged for part in self._outgoing + self._incoming)
-        self._is_driven = group.spans_nodes and not self._on_gpu
-        if self._is_driven:
-            nodes, here = group.nodes, group.nodes[group.rank]
-            distant = sum(data.nbytes for p, data in (*sends, *receives) if nodes[p] != here)
-            self._is_driven = distant >= DRIVEN_FROM
         self._requests: list[Request] = []
         self._staging: staging.Exchange | None = None
 
