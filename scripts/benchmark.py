@@ -24,6 +24,7 @@ from benchmarks import (
     planning,
     processor,
     products,
+    scale,
     transforms,
     vortex,
 )
@@ -34,6 +35,7 @@ SUBJECTS = {
     "transforms": transforms,
     "accuracy": accuracy,
     "planning": planning,
+    "scale": scale,
     "vortex": vortex,
     "formulas": formulas,
     "messages": messages,

@@ -12,9 +12,10 @@ import sys
 def cannot_load(reason: object) -> RuntimeError:
     remedy = "Load your cluster's MPI module, or on a laptop run `pip install mpich`."
     if found := _overlooked():
-        link = shlex.join(["ln", "-s", found, os.path.join(sys.prefix, "lib", "libmpi.so.12")])
+        folder = shlex.quote(os.path.join(sys.prefix, "lib"))
         remedy = (
-            f"Its wheel does not look for the name of {found}. Run `{link}`, or build mpi4py for "
+            f"Its wheel does not look for the name of {found}. Run `ln -s {shlex.quote(found)} "
+            f"{folder}/libmpi.so.12` and put {folder} into LD_LIBRARY_PATH, or build mpi4py for "
             "that MPI: `MPICC=mpicc pip install --force-reinstall --no-binary mpi4py mpi4py`."
         )
     return RuntimeError(f"mpi4py cannot load an MPI library. {remedy} It said: {reason}")

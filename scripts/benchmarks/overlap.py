@@ -50,8 +50,21 @@ def transform_pair(n, args):
     compare(f"A transform pair at {n}³", pair, uh.nbytes // 2, comm, others, args.repeats)
 
 
+@mb.fuse
+def wave(before, u):
+    neighbours = sum(np.roll(u, shift, axis) for axis in range(3) for shift in (1, -1))
+    before[...] = 2 * u - before + 0.1 * (neighbours - 6 * u)
+
+
+def stencil_step(n, args):
+    before, u = (mb.ones(mb.slab((n, n, n))) for _ in range(2))
+    step, planes = functools.partial(wave, before, u), 2 * n * n * u.itemsize
+    compare(f"A fused 7-point step at {n}³", step, planes, u.layout.comm, {}, args.repeats)
+
+
 def run(args):
     if mb.slab(1)._group.nodes != (0, 1):
         raise SystemExit(__doc__)
     for n in args.sizes or [192]:
         transform_pair(n, args)
+        stencil_step(n, args)

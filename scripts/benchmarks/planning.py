@@ -15,17 +15,24 @@ from mpibridge.fft._planner import route, steps
 from mpibridge.fft._planner.schedule import Compute, Problem
 
 
-def plan_alone(shape, grid, rank):
-    """One rank's schedules for both directions, with the kernel's tables. It starts no MPI."""
+def schedules_of(shape, grid, rank, node=(), limits=choice._LARGE):
+    """One rank's schedules for both directions. It starts no MPI."""
     axes, kinds = (0, 1, 2), (Fourier.FORWARD, Fourier.FORWARD, Fourier.REAL_TO_COMPLEX)
     physical = Partition.even(shape, grid, axes[: len(grid)])
     spectral = route.rotated(physical, spectral_shape(shape, 2), axes, 1)
     transforms = tuple(map(AxisTransform, axes, shape, kinds))
     problem, schedules = Problem(physical, spectral, np.dtype(float), transforms), []
     for forward in (True, False):
-        stages = route.route(problem, choice._LARGE, forward)
-        schedules.append(steps.schedule(problem, stages, forward, choice._LARGE, rank))
-        for step in schedules[-1].steps:
+        stages = route.route(problem, limits, forward)
+        schedules.append(steps.schedule(problem, stages, forward, limits, rank, node))
+    return schedules
+
+
+def plan_alone(shape, grid, rank):
+    """The schedules, with the kernel's tables."""
+    schedules = schedules_of(shape, grid, rank)
+    for schedule in schedules:
+        for step in schedule.steps:
             if isinstance(step, Compute):
                 tables.jobs(step, lanes=8, workers=1)
     return schedules

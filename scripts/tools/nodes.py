@@ -100,7 +100,7 @@ def make_network(names):
 def start_node(number, cores, rate):
     name = f"n{number}"
     shell(f"ip link add v{number} up master br0 type veth peer name eth0 netns {name}")
-    limit = f"tc qdisc add dev eth0 root tbf rate {rate} burst 256kb latency 2s" if rate else ""
+    limit = f"tc qdisc add dev eth0 root tbf rate {rate} burst 72kb latency 2s" if rate else ""
     boot = f"""hostname {name}
         mount -t tmpfs none /dev/shm
         mount -t tmpfs none {FOLDER}/local

@@ -29,6 +29,11 @@ def test_planning():
     assert "the second job on 2 ranks plans 8³" in output_of(0, SCRIPT, "planning", "--sizes", 8)
 
 
+def test_counts_from_the_planner():
+    # Both ways, a rank sends its part of the spectrum to each of the 56 ranks on other nodes.
+    assert "| 64³ | 64 | 64 | 112 |" in output_of(0, SCRIPT, "scale", "--sizes", 64)
+
+
 def test_a_wrong_transform_is_not_timed():
     code = f"""
 import runpy, sys, mpibridge as mb
