@@ -13,7 +13,6 @@ from support import draw_layout, every_backend, same, sample, spread, treat_as_l
 
 import mpibridge as mb
 from mpibridge import _device
-from mpibridge.fft._kernels import choice
 from mpibridge.fft._kernels.generated import compiler, kernel
 from mpibridge.fft._kernels.generated.records import Driver, Sweep
 from mpibridge.fft._kinds import KINDS, TRIG, Fourier
@@ -24,12 +23,12 @@ pytestmark = [every_backend, pytest.mark.backends("cpu")]
 @pytest.fixture(autouse=True)
 def forced(monkeypatch):
     treat_as_large(monkeypatch)
-    monkeypatch.setattr(choice, "MOST_SMALL_POINTS", 0)
     yield
     mb.fft._functions.common._engine.cache_clear()
 
 
 def stream_from(monkeypatch, size):
+    monkeypatch.setattr(kernel, "PREFETCHED_FROM", size)
     monkeypatch.setattr(kernel, "STREAMED_FROM", size)
     monkeypatch.setattr(kernel, "STREAMED_TO_PEERS_FROM", size)
 
@@ -198,7 +197,7 @@ def test_code_compiles_for_other_cpus(triple, cpu, features, machine):
     target = compiler.target_for(triple, cpu, features)
     kinds = [(Fourier.FORWARD, "c8"), (Fourier.REAL_TO_COMPLEX, "f8")]
     sweeps = [
-        Sweep(kind, 24, np.dtype(dtype), along_rows, scales=True, streams=True)
+        Sweep(kind, 24, np.dtype(dtype), along_rows, True, not along_rows, ("source", "sink"))
         for (kind, dtype), along_rows in itertools.product(kinds, (True, False))
     ]
     for function in [Driver(), *sweeps]:

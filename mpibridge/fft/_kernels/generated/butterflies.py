@@ -6,12 +6,18 @@ All compute ``y[k] = sum(x[j] * exp(sign * 2 pi i j k / n))``.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .vectors import Complex, Vector, total
+from .vectors import Complex, total
+
+Point = Callable[[], Complex]
+"""It writes the instructions that load or compute a point."""
+
+Modes = Iterator[tuple[int, Complex]]
 
 
 def roots(exponents: ArrayLike, n: int, sign: int) -> NDArray[np.clongdouble]:
@@ -32,42 +38,55 @@ def prime_factors(n: int) -> list[int]:
     return factors + [n] * (n > 1)
 
 
-def butterfly(x: Sequence[Complex], sign: int) -> list[Complex]:
+def butterfly(x: Sequence[Point], sign: int) -> Modes:
+    """Each mode with its number. All points are loaded before the first mode is given.
+
+    A point is loaded only when it is needed, and a mode is given as soon as it is known. LLVM keeps
+    that order, which with 16 registers spills a sixth as much as loading all points first.
+    """
     n = len(x)
     if n == 1:
-        return list(x)
-    if n == 2:
-        return [x[0] + x[1], x[0] - x[1]]
-    smallest = prime_factors(n)[0]
-    if smallest == n:
-        return _odd_prime(x, sign)
-    return _cooley_tukey(x, 4 if n % 4 == 0 and n > 4 else smallest, sign)
+        yield 0, x[0]()
+    elif n == 2:
+        yield from enumerate(_sum_and_difference(x[0](), x[1]()))
+    elif (smallest := prime_factors(n)[0]) == n:
+        yield from _odd_prime(x, sign)
+    else:
+        yield from _cooley_tukey(x, 4 if n % 4 == 0 and n > 4 else smallest, sign)
 
 
-def _cooley_tukey(x: Sequence[Complex], p: int, sign: int) -> list[Complex]:
+def _sum_and_difference(x: Complex, y: Complex) -> tuple[Complex, Complex]:
+    return x + y, x - y
+
+
+def _cooley_tukey(x: Sequence[Point], p: int, sign: int) -> Modes:
     """``n = p * q``: `p` DFTs of `q` points, and then `q` DFTs of `p` points."""
     n, q = len(x), len(x) // p
     if math.gcd(p, q) == 1:  # Good and Thomas number the points so that no twiddle is needed.
-        inner = [butterfly([x[(q * j + p * i) % n] for i in range(q)], sign) for j in range(p)]
-        outer = [butterfly([inner[j][k] for j in range(p)], sign) for k in range(q)]
-        return [outer[k % q][k % p] for k in range(n)]
-    inner = [butterfly(x[j::p], sign) for j in range(p)]
-    twiddled = [[_turned(inner[j][k], j * k, n, sign) for j in range(p)] for k in range(q)]
-    outer = [butterfly(points, sign) for points in twiddled]
-    return [outer[k % q][k // q] for k in range(n)]
+        parts = [[x[(q * j + p * i) % n] for i in range(q)] for j in range(p)]
+        numbers, turn = {(k % q, k % p): k for k in range(n)}, 0
+    else:
+        parts = [list(x[j::p]) for j in range(p)]
+        numbers, turn = {(k % q, k // q): k for k in range(n)}, 1
+    inner = [dict(butterfly(part, sign)) for part in parts]
+    for k in range(q):
+        twiddled = [partial(_turned, inner[j][k], turn * j * k, n, sign) for j in range(p)]
+        for i, z in butterfly(twiddled, sign):
+            yield numbers[k, i], z
 
 
-def _odd_prime(x: Sequence[Complex], sign: int) -> list[Complex]:
+def _odd_prime(x: Sequence[Point], sign: int) -> Modes:
     """Points `j` and ``n - j`` share their cosines and sines, and so do modes `k` and ``n - k``."""
     n, half = len(x), range(1, len(x) // 2 + 1)
-    sums, differences = [x[j] + x[n - j] for j in half], [x[j] - x[n - j] for j in half]
-    y = {0: total([x[0], *sums])}
+    sums, differences = zip(*(_sum_and_difference(x[j](), x[n - j]()) for j in half), strict=True)
+    first = x[0]()
+    yield 0, total([first, *sums])
     for k in half:
         w = roots([j * k for j in half], n, sign)
-        even = total([x[0], *(z * float(c) for z, c in zip(sums, w.real, strict=True))])
+        even = total([first, *(z * float(c) for z, c in zip(sums, w.real, strict=True))])
         odd = total([z * float(s) for z, s in zip(differences, w.imag, strict=True)]).times_i()
-        y[k], y[n - k] = even + odd, even - odd
-    return [y[k] for k in range(n)]
+        yield k, even + odd
+        yield n - k, even - odd
 
 
 def _turned(z: Complex, k: int, n: int, sign: int) -> Complex:
@@ -76,5 +95,5 @@ def _turned(z: Complex, k: int, n: int, sign: int) -> Complex:
         for _ in range(4 * k // n % 4):
             z = z.times_i(sign)
         return z
-    w, code = complex(roots(k, n, sign)), z.re.code
-    return z * Complex(Vector.constant(code, w.real), Vector.constant(code, w.imag))
+    w = roots(k, n, sign)  # The cosine is taken out, since the next sum multiplies for free.
+    return (z + z.times_i() * float(w.imag / w.real)) * float(w.real)

@@ -195,6 +195,10 @@ class Code:
     def store(self, address: Int, number: Index) -> None:
         self.builder.store(as_value(number), self.pointer(address))
 
+    def copy(self, source: Int, target: Int, size: int) -> None:
+        data = self.builder.load(self.pointer(source), typ=ir.VectorType(I32, size // 4), align=4)
+        self.builder.store(data, self.pointer(target), align=4)
+
     def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         function = self.module.globals.get(name) or ir.Function(self.module, kind, name)

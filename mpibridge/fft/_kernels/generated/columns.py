@@ -55,6 +55,7 @@ class Columns:
 
     def aim(self, first: Int, count: Int, streaming: Condition | None = None) -> None:
         """Turn to the `count` lines from `first` on. Full bundles may be `streaming`."""
+        self._first, self._count = first, count
         run, reals = self._end.task["run"], self._end.reals
         left_in_run = run - (first - first // run * run)
         self._offset, self._reals = self._offset_of(first), count * reals
@@ -62,7 +63,8 @@ class Columns:
         self._is_staged = self._reals.at_most(self._reals_before_gap) < self._code.lanes * reals
         self._table = self._is_staged.choose(self._staging.table, self._addresses)
         self._shift = self._is_staged.choose(0, self._offset)
-        self._look_ahead(first + count, streaming)
+        if self._end.is_prefetched:
+            self._look_ahead(first + count, streaming)
 
     def _offset_of(self, line: Int) -> Int:
         return line * self._itemsize + line // self._end.task["run"] * self._end.gap
@@ -73,15 +75,15 @@ class Columns:
         ahead = following + (lanes if self._end.length <= LONG_LINE else 0)
         is_here, beyond = ahead < lines, (ahead - lines) // lanes * lanes
         self._ahead = is_here.choose(self._offset_of(ahead), step + beyond * self._itemsize)
-        wanted = self._end.prefetches.differs(0)
+        entries: Index = self._end.length
         if streaming is not None:  # Only a partial bundle needs the old contents of its lines.
             is_tail = is_here & (lines < ahead + lanes)
             is_head = beyond.equals(0) & (step % CACHE_LINE).differs(0)
-            wanted &= ~streaming | is_tail | is_head
-        self._cursor.rewind(wanted.choose(self._end.length, 0))
+            entries = (~streaming | is_tail | is_head).choose(entries, 0)
+        self._cursor.rewind(entries)
 
-    def stage(self, inwards: bool) -> None:
-        """Copy the bundle into the staging area or out of it. No other memory is touched."""
+    def stage(self) -> None:
+        """Copy a bundle that has to be staged into that area. No other memory is touched."""
         code, size, gap = self._code, self._code.target.vector_bytes, self._end.gap
         with code.when(self._is_staged):
             cut = self._reals_before_gap.at_most(self._reals)
@@ -93,18 +95,24 @@ class Columns:
                 outside = code.load(self._addresses + j * 8) + self._offset
                 inside = code.load(self._staging.table + j * 8)
                 for offset, before_gap, after_gap in parts:
-                    if inwards:
-                        x = Vector.load(outside + offset, before_gap)
-                        Vector.load(outside + offset + gap, after_gap, x).store(inside + offset)
-                    else:
-                        x = Vector.load(inside + offset)
-                        x.store(outside + offset, before_gap)
-                        x.store(outside + offset + gap, after_gap)
+                    x = Vector.load(outside + offset, before_gap)
+                    Vector.load(outside + offset + gap, after_gap, x).store(inside + offset)
+
+    def unstage(self) -> None:
+        """Copy it back line by line, since a store of some lanes is very slow on AMD's AVX2."""
+        code = self._code
+        with code.when(self._is_staged), code.loop(self._count) as line:
+            outside, inside = self._offset_of(self._first + line), line * self._itemsize
+            with code.loop(self._end.length) as j:
+                source, target = (
+                    code.load(t + j * 8) for t in (self._staging.table, self._addresses)
+                )
+                code.copy(source + inside, target + outside, self._itemsize)
 
     def prefetch(self, share: float) -> None:
         """If a bundle begins within a cache line, the one before it has brought that line."""
         code, size = self._code, self._code.lanes * self._itemsize
-        with self._cursor.advance(share) as j:
+        for j in self._cursor.advance(share):
             address = code.load(self._addresses + j * 8) + self._ahead
             for offset in range(size - 1, 0, -CACHE_LINE):
                 code.prefetch(address + offset)

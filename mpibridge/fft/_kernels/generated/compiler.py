@@ -32,7 +32,7 @@ def target_for(triple: str, cpu: str, features: str) -> Target:
     """
     if "+avx512f" in features.split(","):
         return Target(triple, cpu, features, 64, 12)
-    return Target(triple, cpu, features, 32, 8)
+    return Target(triple, cpu, features, 32, 10)
 
 
 @functools.cache

@@ -19,6 +19,9 @@ from .library import Library
 from .records import JOB, SEGMENT, TASK, Driver, Function, Sweep
 from .tables import DISCARDED, PLANE, ZEROS
 
+PREFETCHED_FROM = 2**16
+"""A smaller block is in the cache."""
+
 STREAMED_FROM = 2**21
 """A block of so many bytes will have left the cache before it is read again."""
 
@@ -47,9 +50,14 @@ def sweeps_of(stage: Stage) -> list[Sweep]:
     for transform in stage.transforms:
         along_rows = transform.axis == last_axis
         scales = stage.scale != 1 and transform.axis == max(stage.axes)
-        streams = transform is stage.transforms[-1] and stage.bytes >= STREAMED_TO_PEERS_FROM
-        streams &= along_rows or transform.kind in (Fourier.FORWARD, Fourier.INVERSE)
-        found.append(Sweep(transform.kind, transform.points, dtype, along_rows, scales, streams))
+        is_first, is_last = transform is stage.transforms[0], transform is stage.transforms[-1]
+        streams = is_last and stage.bytes >= STREAMED_TO_PEERS_FROM and not along_rows
+        streams &= transform.kind in (Fourier.FORWARD, Fourier.INVERSE)
+        outside = ("source",) * is_first + ("sink",) * is_last  # Between them lies the plane.
+        prefetched = outside if stage.bytes >= PREFETCHED_FROM else ()
+        found.append(
+            Sweep(transform.kind, transform.points, dtype, along_rows, scales, streams, prefetched)
+        )
         dtype = transform.output_dtype(dtype)
     return found
 
@@ -138,13 +146,11 @@ class _Round:
         for number, lines, runs, sources, sinks in tasks:
             sweep, sinks_at = sweeps[number], address + len(sources) * SEGMENT.itemsize
             streams = sweep.streams and _should_stream(stage, [sink.buffer for sink in sinks])
-            reads_memory, writes_memory = number == 0, number == len(sweeps) - 1
-            prefetches_sink = writes_memory and not (streams and sweep.along_rows)
             records.append(
                 (
                     *(self._kernel.library[sweep].address, lines, *runs),
                     *(address, len(sources), sinks_at, len(sinks)),
-                    *(reads_memory, prefetches_sink, streams, stage.scale),
+                    *(streams, stage.scale),
                 )
             )
             address = sinks_at + len(sinks) * SEGMENT.itemsize

@@ -16,6 +16,9 @@ from .passes import Line, Passes
 from .records import Sweep
 from .vectors import Complex, Factors, Vector
 
+UNTANGLING = 0.3
+"""The share of the work of a real transform that is not its DFT."""
+
 
 class Source(Protocol):
     def load(self, j: Index) -> Complex: ...
@@ -52,11 +55,11 @@ def _real_to_complex(passes: Passes, n: int, source: Source, sink: Sink, spare: 
     def pair(j: Index) -> Complex:
         return Complex(source.load_real(j * 2), source.load_real(j * 2 + 1))
 
-    passes.dft(n // 2, -1, pair, spare.store)
+    passes.dft(n // 2, -1, pair, spare.store, 1 - UNTANGLING)
     first = spare.load(0)
     sink.store(0, Complex.of_real(first.re + first.im))
     sink.store(n // 2, Complex.of_real(first.re - first.im))
-    _untangle(passes.code, n, -1, spare, sink)
+    _untangle(passes, n, -1, spare, sink)
 
 
 def _complex_to_real(passes: Passes, n: int, source: Source, sink: Sink, spare: Line) -> None:
@@ -68,15 +71,16 @@ def _complex_to_real(passes: Passes, n: int, source: Source, sink: Sink, spare: 
 
     first, last = source.load(0).re, source.load(n // 2).re
     spare.store(0, Complex(first + last, first - last))
-    _untangle(passes.code, n, +1, source, spare)
-    passes.dft(n // 2, +1, spare.load, unpair)
+    _untangle(passes, n, +1, source, spare)
+    passes.dft(n // 2, +1, spare.load, unpair, 1 - UNTANGLING)
 
 
-def _untangle(code: Code, n: int, sign: int, source: Source, sink: Sink) -> None:
+def _untangle(passes: Passes, n: int, sign: int, source: Source, sink: Sink) -> None:
     """Convert between the half-length line's modes and the real line's, but for mode 0."""
-    m, weight = n // 2, 0.5 if sign < 0 else 1
+    code, m, weight = passes.code, n // 2, 0.5 if sign < 0 else 1
     twiddles = Factors(code, weight * sign * 1j * roots(np.arange(m // 2 + 1), n, sign))
     with code.loop(m // 2 + 1, 1) as k:
+        passes.meanwhile(UNTANGLING / max(m // 2, 1))
         low, high = source.load(k), source.load(m - k).conjugate()
         even, odd = (low + high) * weight, (low - high) * twiddles[k]
         sink.store(k, even + odd)

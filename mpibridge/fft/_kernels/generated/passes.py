@@ -19,6 +19,7 @@ from .vectors import Complex, Factors, Vector, total
 Load = Callable[[Index], Complex]
 Store = Callable[[Index, Complex], None]
 
+LAST_RADIX = 16
 LARGEST_UNROLLED_PRIME = 13
 LARGEST_DIRECT_PRIME = 97
 """A prime `p` costs about `p` operations a point. Beyond this, Bluestein's method is faster."""
@@ -46,18 +47,18 @@ class Line:
 
 
 class Passes:
-    """Writes DFTs. Before each butterfly it calls `meanwhile` with that one's share of the DFT."""
+    """Writes DFTs. Each step of the work first calls `meanwhile` with its share of a line's."""
 
     def __init__(self, code: Code, meanwhile: Callable[[float], None]) -> None:
-        self.code, self._meanwhile = code, meanwhile
+        self.code, self.meanwhile = code, meanwhile
 
-    def dft(self, n: int, sign: int, load: Load, store: Store) -> None:
+    def dft(self, n: int, sign: int, load: Load, store: Store, share: float = 1) -> None:
         with self.code.reusing_scratch():
             if max(prime_factors(n), default=1) > LARGEST_DIRECT_PRIME:
-                self._bluestein(n, sign, load, store)
+                self._bluestein(n, sign, load, store, share)
             else:
                 chosen = radices(n, self.code.target.largest_radix)
-                self._decimate(chosen, sign, load, store, 1 / (n * len(chosen)))
+                self._decimate(chosen, sign, load, store, share / (n * len(chosen)))
 
     def _decimate(
         self, chosen: tuple[int, ...], sign: int, load: Load, store: Store, share: float
@@ -90,11 +91,11 @@ class Passes:
             )
 
     def _butterfly(self, r: int, sign: int, load: Load, store: Store, share: float) -> None:
-        self._meanwhile(r * share)
+        self.meanwhile(r * share)
         if max(prime_factors(r), default=1) > LARGEST_UNROLLED_PRIME:
             self._large_prime(r, sign, load, store)
             return
-        for k, z in enumerate(butterfly([load(j) for j in range(r)], sign)):
+        for k, z in butterfly([functools.partial(load, j) for j in range(r)], sign):
             store(k, z)
 
     def _large_prime(self, p: int, sign: int, load: Load, store: Store) -> None:
@@ -116,7 +117,7 @@ class Passes:
             store(k + 1, even + odd)
             store(p - 1 - k, even - odd)
 
-    def _bluestein(self, n: int, sign: int, load: Load, store: Store) -> None:
+    def _bluestein(self, n: int, sign: int, load: Load, store: Store, share: float) -> None:
         """As ``2 j k = j**2 + k**2 - (k - j)**2``, a DFT is a convolution, which may be padded."""
         code, m = self.code, _fast_length(2 * n - 1)
         chirp = roots(np.arange(n) ** 2, 2 * n, sign)
@@ -127,20 +128,28 @@ class Passes:
             padded.store(j, load(j) * chirps[j])
         with code.loop(m, n) as j:
             padded.store(j, Complex.of_real(Vector.constant(code, 0)))
-        self.dft(m, -1, padded.load, lambda k, z: padded.store(k, z * response[k]))
-        self.dft(m, +1, padded.load, padded.store)
+        self.dft(m, -1, padded.load, lambda k, z: padded.store(k, z * response[k]), share / 2)
+        self.dft(m, +1, padded.load, padded.store, share / 2)
         with code.loop(n) as k:
             store(k, padded.load(k) * chirps[k])
 
 
-@functools.cache
 def radices(n: int, largest: int) -> tuple[int, ...]:
+    """The butterfly of each pass. The last has no twiddles, so it can be larger to save a pass."""
+    plain, (rest, remainder) = _split(n, largest), divmod(n, LAST_RADIX)
+    if remainder:
+        return plain
+    return min(plain, (*_split(rest, largest), LAST_RADIX) if rest > 1 else (n,), key=len)
+
+
+@functools.cache
+def _split(n: int, largest: int) -> tuple[int, ...]:
     """The most even split of `n` into the fewest factors that are prime or at most `largest`."""
     primes = prime_factors(n)
     if n <= largest or len(primes) == 1:
         return (n,)
     firsts = {r for r in range(2, largest + 1) if n % r == 0} | {primes[-1]}
-    options = (sorted((r, *radices(n // r, largest))) for r in firsts)
+    options = (sorted((r, *_split(n // r, largest))) for r in firsts)
     return tuple(min(options, key=lambda option: (len(option), sum(option), option)))
 
 

@@ -34,6 +34,8 @@ class Sweep(NamedTuple):
     scales: bool
     streams: bool
     """Whether the sweep can write past the cache."""
+    prefetched: tuple[str, ...] = ()
+    """Those of "source" and "sink" that are not in the cache already."""
 
 
 class Driver(NamedTuple):
@@ -58,7 +60,7 @@ TASK = _record(
     "function",
     *("lines", "run", "source_gap", "sink_gap"),
     *("sources", "source_count", "sinks", "sink_count"),
-    *("prefetches_source", "prefetches_sink", "streams"),
+    "streams",
     scale=np.float64,
 )
 """A call of a sweep. `sources` and `sinks` are the addresses of its segments, in rising order.

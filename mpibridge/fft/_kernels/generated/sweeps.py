@@ -53,26 +53,47 @@ def _ends(code: Code, sweep: Sweep) -> tuple[Record, End, End, Vector | None]:
     ]
     return (
         task,
-        End(task, repeat, buffers, "source", transform.input_length, reals[0]),
-        End(task, repeat, buffers, "sink", transform.output_length, reals[1]),
+        End(
+            task,
+            repeat,
+            buffers,
+            "source",
+            transform.input_length,
+            reals[0],
+            "source" in sweep.prefetched,
+        ),
+        End(
+            task,
+            repeat,
+            buffers,
+            "sink",
+            transform.output_length,
+            reals[1],
+            "sink" in sweep.prefetched,
+        ),
         Vector.broadcast(task.place("scale"), double=True) if sweep.scales else None,
     )
 
 
+def _prefetching(code: Code, *ends: Rows | Columns) -> Passes:
+    def prefetch(share: float) -> None:
+        for end in ends:
+            end.prefetch(share)
+
+    return Passes(code, prefetch)
+
+
 def _along_rows(code: Code, sweep: Sweep) -> None:
     task, start, end, scale = _ends(code, sweep)
-    source, sink = Rows(code, start), Rows(code, end, task["streams"] if sweep.streams else None)
+    source, sink = Rows(code, start), Rows(code, end)
     line, count = lines.spare_line(code, sweep), task["lines"]
-
-    def prefetch(share: float) -> None:
-        source.prefetch(share)
-        sink.prefetch(share)
+    passes = _prefetching(code, source, sink)
 
     with code.loop((count + (code.lanes - 1)) // code.lanes) as bundle:
         source.aim(bundle * code.lanes, count)
         sink.aim(bundle * code.lanes, count)
         source.read(line)
-        lines.transform(Passes(code, prefetch), sweep, line, line, line)
+        lines.transform(passes, sweep, line, line, line)
         sink.write(line, scale)
 
 
@@ -81,11 +102,7 @@ def _along_columns(code: Code, sweep: Sweep) -> None:
     staging = Staging(code, max(start.length, end.length))
     source, sink = (Columns(code, e, staging, start.reals == end.reals) for e in (start, end))
     spare, count, lanes = lines.spare_line(code, sweep), task["lines"], code.lanes
-    sink.scale = scale
-
-    def prefetch(share: float) -> None:
-        source.prefetch(share)
-        sink.prefetch(share)
+    sink.scale, passes = scale, _prefetching(code, source, sink)
 
     # To stream, a short first bundle brings the others onto cache lines.
     is_aligned, head = sink.alignment()
@@ -96,8 +113,8 @@ def _along_columns(code: Code, sweep: Sweep) -> None:
         width = ((bundle + 1) * lanes - lead).at_most(count) - first
         source.aim(first, width)
         sink.aim(first, width, can_stream)
-        source.stage(inwards=True)
+        source.stage()
         ways = code.branches(can_stream & width.equals(lanes)) if sweep.streams else [False]
         for sink.streams in ways:
-            lines.transform(Passes(code, prefetch), sweep, source, sink, spare)
-        sink.stage(inwards=False)
+            lines.transform(passes, sweep, source, sink, spare)
+        sink.unstage()

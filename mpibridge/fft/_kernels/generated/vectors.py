@@ -28,7 +28,7 @@ class Lanes:
 
 
 class Vector:
-    """Real numbers in a register. LLVM may fuse a product with a sum, and nothing else."""
+    """Real numbers in a register."""
 
     def __init__(self, code: Code, value: ir.Value) -> None:
         self.code, self.value = code, value
@@ -46,7 +46,7 @@ class Vector:
             return cls(code, code.builder.load(code.pointer(address), typ=kind, align=size))
         rest = others.value if others else ir.Constant(kind, None)
         arguments = code.pointer(address), I32(size), lanes.mask, rest
-        return cls(code, code.intrinsic(_masked("load", code), kind, *arguments))
+        return cls(code, code.intrinsic(f"llvm.masked.load.{_suffix(code)}.p0", kind, *arguments))
 
     @classmethod
     def broadcast(cls, address: Int, double: bool = False) -> Vector:
@@ -63,7 +63,7 @@ class Vector:
             code.builder.store(self.value, code.pointer(address), align=size)
         else:
             arguments = self.value, code.pointer(address), I32(size), lanes.mask
-            code.intrinsic(_masked("store", code), ir.VoidType(), *arguments)
+            code.intrinsic(f"llvm.masked.store.{_suffix(code)}.p0", ir.VoidType(), *arguments)
 
     def stream(self, address: Int) -> None:
         """Store past the cache, which saves reading the old contents. It must be aligned."""
@@ -71,22 +71,38 @@ class Vector:
         store = code.builder.store(self.value, code.pointer(address), code.target.vector_bytes)
         store.set_metadata("nontemporal", code.module.add_metadata([I32(1)]))
 
-    def _apply(self, operation: str, other: Vector | float) -> Vector:
-        other = other if isinstance(other, Vector) else Vector.constant(self.code, other)
-        instruction = getattr(self.code.builder, operation)
-        return Vector(self.code, instruction(self.value, other.value, flags=["contract"]))
-
     def __add__(self, other: Vector) -> Vector:
-        return self._apply("fadd", other)
+        if isinstance(other, _Product):
+            return other + self
+        return Vector(self.code, self.code.builder.fadd(self.value, other.value))
 
     def __sub__(self, other: Vector) -> Vector:
-        return self._apply("fsub", other)
+        return self + -other
 
     def __mul__(self, other: Vector | float) -> Vector:
-        return self._apply("fmul", other)
+        if isinstance(other, Vector):
+            return _Product(self, other)
+        if abs(other) == 1:
+            return self if other > 0 else -self
+        return _Product(self, Vector.constant(self.code, other))
 
     def __neg__(self) -> Vector:
         return Vector(self.code, self.code.builder.fneg(self.value))
+
+
+class _Product(Vector):
+    """It is fused into every sum that takes it. LLVM would do that only if there is just one."""
+
+    def __init__(self, x: Vector, y: Vector) -> None:
+        super().__init__(x.code, x.code.builder.fmul(x.value, y.value))
+        self._x, self._y = x, y
+
+    def __add__(self, other: Vector) -> Vector:
+        code, terms = self.code, (self._x.value, self._y.value, other.value)
+        return Vector(code, code.intrinsic(f"llvm.fmuladd.{_suffix(code)}", _type(code), *terms))
+
+    def __neg__(self) -> Vector:
+        return _Product(-self._x, self._y)
 
 
 @dataclass(frozen=True)
@@ -186,5 +202,6 @@ def _below(count: Int) -> ir.Value:
     return code.builder.icmp_signed("<", lanes, _splat(code, code.builder.trunc(count.value, I32)))
 
 
-def _masked(operation: str, code: Code) -> str:
-    return f"llvm.masked.{operation}.v{code.lanes}f{8 * code.real.itemsize}.p0"
+def _suffix(code: Code) -> str:
+    """The vector's type, as the names of LLVM's intrinsics have it."""
+    return f"v{code.lanes}f{8 * code.real.itemsize}"
