@@ -1,11 +1,11 @@
 """The docs' examples run. A word after the language of a code block says what it needs.
 
-``julia`` and ``xarray``: those. ``gpu``: CuPy. ``alone``: no launcher. ``test``: pytest.
+``julia``, ``torch``, ``xarray``: those. ``gpu``: CuPy. ``alone``: no launcher. ``test``: pytest.
 ``excerpt``: nothing, since its lines are from a tested example. A page's blocks run as one program.
 """
 
 import doctest
-import importlib
+import importlib.util
 import pkgutil
 import re
 import subprocess
@@ -21,7 +21,7 @@ from mpibridge._launcher import mpiexec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 KINDS = {"python", "pycon", "julia", "julia excerpt"}
-KINDS |= {f"python {need}" for need in ("julia", "gpu", "xarray", "alone", "test")}
+KINDS |= {f"python {need}" for need in ("julia", "gpu", "torch", "xarray", "alone", "test")}
 
 
 def blocks_of(page):
@@ -76,6 +76,14 @@ def test_examples_run_and_print_what_they_say(page, ranks, way):
 def test_examples_that_use_xarray(page):
     pytest.importorskip("xarray", reason="NOT RUN: it needs the extra `readers`")
     check_prints(0, code_of(page, "python", "python xarray"))
+
+
+@pytest.mark.sweep
+@pages_with("python torch")
+def test_examples_that_use_pytorch(page):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("NOT RUN: it needs PyTorch")
+    check_prints(3, code_of(page, "python torch"))
 
 
 @pytest.mark.sweep
