@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks import (
     accuracy,
     analysis,
+    bandwidth,
     dealiasing,
     everyday,
     files,
@@ -46,6 +47,7 @@ SUBJECTS = {
     "files": files,
     "products": products,
     "analysis": analysis,
+    "bandwidth": bandwidth,
     "particles": particles,
 }
 

@@ -24,16 +24,19 @@ class Part(NamedTuple):
     transport: str = "mpi"
 
 
+# The GPUs come first, in case the time runs out.
 PARTS = {
-    "cpu": Part("cpu", _checks.CHECKS),
-    "cpu, shared": Part("cpu", _checks.MOVES, transport="shared"),
     "gpu, staged": Part("gpu", _checks.CHECKS),
     "gpu, direct": Part("gpu", _checks.CHECKS, direct=True),
     "gpu, shared": Part("gpu", _checks.MOVES, transport="shared"),
+    "cpu": Part("cpu", _checks.CHECKS),
+    "cpu, shared": Part("cpu", _checks.MOVES, transport="shared"),
     "julia": Part("cpu", harness.CHECKS),
     "julia, staged": Part("gpu", harness.GPU_CHECKS),
     "julia, direct": Part("gpu", harness.GPU_CHECKS, direct=True),
 }
+
+INTERRUPTED = "INTERRUPTED"
 
 
 class Result(NamedTuple):
@@ -68,9 +71,12 @@ def run(arguments: argparse.Namespace) -> int:
             if doctor.speaks():
                 print(f"Checking {part} on {ranks} ranks ...", flush=True)
             results += _check(part) if launched else _check_in_a_job(part, ranks, arguments.timeout)
-        if report["julia"]["available"] and not launched:
-            ending = _ending(harness.mixed_job(2), arguments.timeout)
-            results.append(Result("julia", "mixed job", *ending))
+            if results[-1].outcome == INTERRUPTED:
+                break
+        else:
+            if report["julia"]["available"] and not launched:
+                ending = _ending(harness.mixed_job(2), arguments.timeout)
+                results.append(Result("julia", "mixed job", *ending))
     passed = bool(results) and all(result.outcome in ("passed", "skipped") for result in results)
     if doctor.speaks():
         print("\n---- mpibridge selftest: paste this into a bug report ----")
@@ -122,11 +128,11 @@ def _check_in_a_job(part: str, ranks: int, timeout: float) -> list[Result]:
         path.touch()
         code = f"from {__name__} import serve; serve({part!r}, {str(path)!r})"
         job = Job(ranks, ["-X", "faulthandler", "-c", code])
-        ending = _ending(job, timeout)
+        outcome, detail = _ending(job, timeout)
         results = [Result(*json.loads(line)) for line in path.read_text().splitlines()]
-    if ending[0] != "passed" or len(results) < len(PARTS[part].checks):
+    if outcome != "passed" or len(results) < len(PARTS[part].checks):
         check = [*PARTS[part].checks, "shutdown"][len(results)]
-        results.append(Result(part, check, "HUNG" if ending[0] == "HUNG" else "CRASHED", ending[1]))
+        results.append(Result(part, check, "CRASHED" if outcome == "passed" else outcome, detail))
     return results
 
 
@@ -134,6 +140,8 @@ def _ending(job: Job, timeout: float) -> tuple[str, str]:
     """Wait for a job, and give its outcome with the details."""
     try:
         status = job.wait(timeout)
+    except KeyboardInterrupt:  # What has run so far is still reported.
+        return INTERRUPTED, ""
     finally:
         job.stop()
     if status == 0:

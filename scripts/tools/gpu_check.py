@@ -1,4 +1,4 @@
-"""The first hour on a GPU machine: selftest, timings beside cupy.fft, the GPU tests, one report.
+"""The first hour on a GPU machine: selftest, timings, the GPU tests, one report.
 
     python scripts/tools/gpu_check.py
 
@@ -28,14 +28,16 @@ from mpibridge._launcher import mpiexec  # noqa: E402
 
 # Those that only a real GPU can fail come first, in case the time runs out.
 TESTS = [
-    "tests/device",
+    "tests/device tests/transport",
     "tests/mpi",
     "tests/fft",
-    "tests/transport/test_mover.py tests/spectral/test_spectral.py tests/test_random.py tests/io",
-    "tests/array tests/numpy_functions tests/particles/test_particles.py",
+    "tests/fuse tests/array/test_views.py",
+    "tests/spectral tests/test_random.py tests/io",
+    "tests/array --ignore=tests/array/test_views.py tests/numpy_functions tests/particles",
     "tests/linalg tests/scripts/test_taylor_green.py",
 ]
-NEEDED = ["mpi4py", "platformdirs", "pytest", "scipy", "threadpoolctl"]
+NEEDED = ["llvmlite", "mpi4py", "numba", "platformdirs", "pytest", "scipy", "threadpoolctl"]
+TIMINGS = {"transforms": ["--peers", "cupy"], "a stencil": ["bandwidth"]}
 CORES_FOR_ONE_PYTEST = 3
 SECONDS_TO_STOP = 10
 
@@ -51,7 +53,7 @@ def run(command, deadline):
     if time.monotonic() >= deadline:
         return None, ""
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
-    env = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path}
+    env = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(
             command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -80,11 +82,11 @@ def selftest(deadline):
     return Part("selftest", verdict(status), output.split("a bug report ----\n", 1)[-1])
 
 
-def timing(ranks, sizes, deadline):
-    flags = ["--device", "gpu", "--peers", "cupy", "--sizes", *map(str, sizes)]
+def timing(subject, ranks, sizes, deadline):
+    flags = [*TIMINGS[subject], "--device", "gpu", "--sizes", *map(str, sizes)]
     command = [*mpiexec.command(ranks), sys.executable, "scripts/benchmark.py", *flags]
     status, output = run(command, deadline)
-    return Part(f"timing on {ranks} of the GPUs", verdict(status), output)
+    return Part(f"timing {subject} on {ranks} of the GPUs", verdict(status), output)
 
 
 def tests(groups, deadline):
@@ -111,6 +113,20 @@ def tests(groups, deadline):
     return Part("GPU tests", worst, "\n".join(lines))
 
 
+def parts(args, gpus, start):
+    """Each part's outcome. Each has a deadline of its own, so that none starves the next."""
+    seconds = 60 * args.minutes - SECONDS_TO_STOP
+    print("Running the selftest ...", flush=True)
+    yield selftest(start + 0.3 * seconds)
+    timings = [(subject, ranks) for ranks in sorted({1, gpus}) for subject in TIMINGS]
+    for number, (subject, ranks) in enumerate(timings, start=1):
+        print(f"Timing {subject} on {ranks} of the GPUs ...", flush=True)
+        deadline = start + (0.3 + 0.25 * number / len(timings)) * seconds
+        yield timing(subject, ranks, args.sizes, deadline)
+    print("Running the GPU tests ...", flush=True)
+    yield tests(args.tests, start + seconds)
+
+
 def main():
     start = time.monotonic()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -121,22 +137,20 @@ def main():
     args = parser.parse_args()
     if lacking := [name for name in NEEDED if not importlib.util.find_spec(name)]:
         sys.exit(f"The check needs {', '.join(lacking)}, which this Python lacks.")
-    gpus, seconds = choosing.gpus(), 60 * args.minutes - SECONDS_TO_STOP
-    if not gpus.visible:
+    if not (gpus := choosing.gpus()).visible:
         sys.exit(f"There is no GPU to check: {gpus.reason}.")
-    print("Running the selftest ...", flush=True)
-    parts = [selftest(start + 0.3 * seconds)]
-    print("Timing transforms ...", flush=True)
-    parts += [timing(n, args.sizes, start + 0.5 * seconds) for n in sorted({1, gpus.visible})]
-    print("Running the GPU tests ...", flush=True)
-    parts.append(tests(args.tests, start + seconds))
-    sections = [f"== {part.title}\n{part.text.strip()}\n" for part in parts]
-    sections += [f"{part.title}: {part.verdict}" for part in parts]
-    report = "\n".join([*sections, f"It took {time.monotonic() - start:.0f} s.\n"])
+    # A background job ignores this signal, and so would the parts that it is meant to stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    done = []
+    for part in parts(args, gpus.visible, start):
+        done.append(part)
+        sections = [f"== {part.title}\n{part.text.strip()}\n" for part in done]
+        sections += [f"{part.title}: {part.verdict}" for part in done]
+        report = "\n".join([*sections, f"It took {time.monotonic() - start:.0f} s.\n"])
+        if args.report:  # After each part, in case a scheduler ends this process.
+            args.report.write_text(report, encoding="utf-8")
     print("\n" + report, end="")
-    if args.report:
-        args.report.write_text(report, encoding="utf-8")
-    sys.exit(any(part.verdict != "passed" for part in parts))
+    sys.exit(any(part.verdict != "passed" for part in done))
 
 
 if __name__ == "__main__":

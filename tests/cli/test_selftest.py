@@ -64,3 +64,21 @@ sys.exit(main(["selftest"]))
     found = outcomes(job.stdout)
     failed = {check for check, outcome in found.items() if outcome != "passed"}
     assert (len(found), failed) == (38, {("gpu, staged", "spectral"), ("gpu, direct", "spectral")})
+
+
+@pytest.mark.sweep
+def test_an_interrupt_keeps_what_has_run_and_that_is_the_gpus_part():
+    code = """
+import sys
+from mpibridge._cli import main, selftest
+def wait(job, timeout, wait=selftest.Job.wait):
+    selftest.Job.wait = wait
+    job.wait(timeout)
+    raise KeyboardInterrupt
+selftest.Job.wait = wait
+sys.exit(main(["selftest", "--ranks", "1"]))
+"""
+    job = run(0, "-c", code, env=on_emulator(MPIBRIDGE_JULIA_CONFIG="/none"))
+    found = outcomes(job.stdout)
+    assert (job.returncode, found.pop(("gpu, staged", "shutdown"))) == (1, "INTERRUPTED")
+    assert {(part, outcome) for (part, _), outcome in found.items()} == {("gpu, staged", "passed")}

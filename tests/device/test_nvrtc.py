@@ -26,6 +26,7 @@ GENERATED = (
     "mpibridge_particles",
     "mpibridge_bins",
     "mpibridge_at",
+    "mpibridge_trig",
 )
 
 
@@ -65,12 +66,21 @@ def every_fused_ufunc(x):
     return sum(results), *others
 
 
+@mb.fuse
+def stencils(u, v):
+    u[1:-1] += np.diff(v, axis=0)[1:] * np.roll(v, 1, 1)[2:]
+    v[abs(u) > 1] = 0
+    padded = np.pad(u, 1)[2:, 2:] + np.pad(u, 1, "edge")[:-2, :-2]
+    return padded, u.sum(), abs(v).max(), (u == v).any()
+
+
 def use_our_kernels():
     layout = mb.slab((4, 6))
     for dtype in ("f4", "c16"):
         u = mb.random.uniform(layout, seed=0, dtype=dtype) + mb.random.normal(layout, seed=0)
         mb.fft.irfftn(mb.fft.rfftn(u.real.astype(dtype).real))
         mb.fft.dctn(u.astype(dtype)).cumprod(1)
+        stencils(u.astype(dtype), u.astype(dtype))
     for ufunc, kind in _ufuncs.FORMULAS:
         ufunc(*[mb.ones(layout, kind + "8")] * ufunc.nin)
     for dtype in ("?", "i1", "u8", "f2", "f4", "f8", "c8", "c16"):

@@ -26,7 +26,9 @@ def test_one_report_tells_what_passed_and_what_did_not(tmp_path):
     assert (job.returncode, job.stdout.endswith(report)) == (1, True)
     for said in [
         "selftest: passed",
-        "timing on 1 of the GPUs: passed",
+        "timing transforms on 1 of the GPUs: passed",
+        "timing a stencil on 1 of the GPUs: passed",
+        "of the copy's bandwidth",
         "cupy.fft",
         "1 passed, 1 failed",
         "the wrong way",
@@ -49,8 +51,9 @@ def test_a_launchers_ruled_lines_do_not_cut_the_selftests_report(monkeypatch):
     assert gpu_check.selftest(0) == ("selftest", "FAILED", report)
 
 
-def test_a_package_that_every_part_needs_is_asked_for_at_once(monkeypatch):
+@pytest.mark.parametrize("name", ["threadpoolctl", "numba", "llvmlite"])
+def test_a_package_that_every_part_needs_is_asked_for_at_once(monkeypatch, name):
     monkeypatch.setattr(sys, "argv", ["gpu_check.py"])
-    monkeypatch.setitem(sys.modules, "threadpoolctl", None)
-    with pytest.raises(SystemExit, match="needs threadpoolctl"):
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(SystemExit, match=f"needs {name}"):
         gpu_check.main()
