@@ -201,7 +201,7 @@ def _kernel(
             f"v{number} = {_converted(str(_code(operation)), operation.gives)}; }}",
         ]
     results = zip(formula.results, places[count:], strict=True)
-    lines += [f"{element(i, place)} = {_stored(dtypes[i])}(v{i});" for i, place in results]
+    lines += [f"{element(i, place)} = ({_stored(dtypes[i])})v{i};" for i, place in results]
     headers = ["complex", "carray", *["float16"] * (np.float16 in dtypes)]
     text = "".join(f"#include <cupy/{name}.cuh>\n" for name in headers) + PREAMBLE + _PREAMBLE
     text += _SOURCE.format(
