@@ -140,7 +140,7 @@ def described(value: Any, by_value: bool = True) -> object:
         if not by_value or value.dtype.hasobject:
             return value.shape, value.dtype, _device.writeable(value)
         return value.shape, value.dtype, f"checksum {_device.checksum_of_values(value)}"
-    if not isinstance(value, type) and any(hasattr(type(value), name) for name in _ARRAY_LIKE):
+    if not isinstance(value, type) and any(hasattr(value, name) for name in _ARRAY_LIKE):
         return described(_device.admit(value), by_value)
     is_literal = isinstance(value, int | float | complex | str | slice | range | type | np.dtype)
     return value if is_literal or value is None else type(value).__name__

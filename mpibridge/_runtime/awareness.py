@@ -188,7 +188,7 @@ def probe_ipc(allgather: Callable[[Any], list[Any]]) -> bool:
     runtime, node = _device.cupy().cuda.runtime, socket.gethostname()
     memory, handle, works = 0, None, True
     with contextlib.suppress(runtime.CUDARuntimeError):
-        memory = runtime.malloc(1)
+        memory = runtime.malloc(2**21)  # A smaller one would share its handle with others.
         handle = runtime.ipcGetMemHandle(memory)
     handles = [theirs for where, theirs in allgather((node, handle)) if where == node]
     handles.remove(handle)

@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
+import scipy.fft
 from support import every_backend, host, on_device, refused, same, sample, spread, world
 
 import mpibridge as mb
@@ -81,6 +82,10 @@ def test_values_are_assigned_and_come_from_map_overlap(backend):
         same(block, a)
 
 
+def add_to(u, v):
+    u += v
+
+
 def test_memory_that_has_come_back_is_seen_to_overlap(backend):
     a = sample((6, 5))
     u = spread(a)
@@ -89,6 +94,9 @@ def test_memory_that_has_come_back_is_seen_to_overlap(backend):
     same(u, a)
     u[:, 1:] += before
     a[:, 1:] += a[:, :-1]
+    same(u, a)
+    mb.fuse(add_to)(u[:, 1:], before)
+    add_to(a[:, 1:], a[:, :-1])
     same(u, a)
 
 
@@ -102,6 +110,10 @@ def test_a_read_only_block_stays_so(backend):
             lambda u: u.__setitem__(0, 1),
             lambda u: u[1:].__iadd__(1),
             lambda u: u[2].fill(1),
+            lambda u: u.sort(),
+            lambda u: np.fill_diagonal(u, 1),
+            lambda u: np.nan_to_num(u, copy=False),
+            lambda u: mb.fuse(add_to)(u, 1),
             lambda u: np.add.at(u, [0], 1),
             lambda u: spread(a).redistribute(layout, out=u),
             lambda u: mb.mpi.Allreduce(u.local.copy(), u.local),
@@ -109,6 +121,7 @@ def test_a_read_only_block_stays_so(backend):
             with refused((ValueError, BufferError), "read-only|not writable"):
                 write(u)
         same(u.copy().__iadd__(1), a + 1)
+        same(mb.fft.dctn(u, overwrite_x=True), scipy.fft.dctn(a))
     same(block, a[layout.slices])
 
 

@@ -162,3 +162,8 @@ def test_sharing_is_a_fault_only_beside_an_idle_gpu_of_the_same_node(ranks, comp
     )
     assert found.startswith(complaint)
     assert bool(found) == bool(complaint)
+
+
+def test_a_cupy_that_is_too_old_is_named(emulated, monkeypatch):
+    monkeypatch.setattr(emulated, "__version__", "14.0.1")
+    assert choosing.gpus.__wrapped__() == (0, "CuPy 14.0.1 is too old: install 14.1 or later")
