@@ -238,7 +238,7 @@ class Base:
         return f"DistArray({self._layout!r}, dtype={self.dtype}, device={self.device!r})"
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        refuse("converted to a NumPy array", _UNASKED)
+        refuse("converted to a NumPy array", _UNASKED + SOLVERS)
 
     def __bool__(self) -> NoReturn:
         refuse("used as a truth value (but see .any() and .all())")
@@ -246,6 +246,11 @@ class Base:
     def __reduce__(self) -> NoReturn:
         refuse("pickled")
 
+
+SOLVERS = (
+    " For SciPy's iterative and banded solvers, use mpibridge.linalg.cg, mpibridge.linalg.gmres and"
+    " mpibridge.linalg.solve_tridiagonal."
+)
 
 _UNASKED = (
     " Some calls convert it without asking us. Write np.stack([u, v]) for np.array([u, v]), and add"
@@ -259,7 +264,7 @@ _UNASKED = (
 def refuse(what: str, advice: str = "") -> NoReturn:
     raise TypeError(
         f"a DistArray cannot be {what}, because no rank holds all of it. "
-        "Use .local for this rank's block, or .gather(root=None) for the whole array." + advice
+        "If every rank has room for the whole array, use .gather(root=None)." + advice
     )
 
 

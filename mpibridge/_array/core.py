@@ -277,7 +277,8 @@ class SparseMatrix(DistArray):
     def _local(self) -> NoReturn:  # type: ignore[override,unused-ignore]
         """Every operation that needs a dense block reads this, and so is refused."""
         raise TypeError(
-            "a sparse DistArray supports only `@`, .T and .local. Use .local.toarray()."
+            "a sparse DistArray supports only `@`, .T and .local. "
+            "For a dense one, write mpibridge.DistArray(a.local.toarray(), a.layout)."
         )
 
     @property  # type: ignore[misc,unused-ignore]

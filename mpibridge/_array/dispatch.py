@@ -84,8 +84,8 @@ class Topic:
 
 def unsupported(name: str, instead: str = "") -> TypeError:
     return TypeError(
-        f"{name} is not supported for a DistArray. {instead and instead + ' '}Applied to "
-        ".gather(root=None) it sees the whole array; applied to .local, only this rank's block."
+        f"{name} is not supported for a DistArray. {instead and instead + ' '}If every "
+        "rank has room for the whole array, apply it to .gather(root=None)."
     )
 
 

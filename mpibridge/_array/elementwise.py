@@ -109,9 +109,10 @@ class Elementwise(Base, NDArrayOperatorsMixin):
             return dispatch(f"numpy.{ufunc.__name__}.at", np.ufunc.at, (ufunc, *inputs), options)
         if method == "__call__" and ufunc in FUNCTIONS:
             return dispatch(f"numpy.{ufunc.__name__}", ufunc, inputs, options)
-        if method != "__call__" or ufunc.signature:
-            name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-            raise unsupported(name)
+        if method != "__call__":
+            raise unsupported(f"{ufunc.__name__}.{method}")
+        if ufunc.signature:
+            return dispatch(ufunc.__name__, np.ufunc.__call__, (ufunc, *inputs), options)
         # NumPy gathers the outputs into a tuple. numba's functions pass them on as they were given.
         named: Any = inputs[ufunc.nin :] or options.pop("out", None)
         inputs, outs = inputs[: ufunc.nin], named if type(named) is tuple else (named,) * ufunc.nout
@@ -119,7 +120,7 @@ class Elementwise(Base, NDArrayOperatorsMixin):
         if not all(isinstance(out, Base) for out in given):
             raise TypeError(
                 "a distributed result cannot be written into a plain array. "
-                "Make the target a DistArray, or use .local or .gather()."
+                "Make the target a DistArray, or assign the result's .gather(root=None)."
             )
         masks = [options.pop("where")] if "where" in options else []
         if self._layout._group.checks:

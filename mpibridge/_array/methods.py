@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import NoReturn, Self
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._base.choices import IndexMode, Order, SortKind
 from .._device import Array
 from .._geometry.boxes import Partition
-from .base import Base, Outcome, check_dtype
+from .base import SOLVERS, Base, Outcome, check_dtype, refuse
 from .dispatch import unsupported
 from .indexing import Indexing
 
@@ -165,3 +166,9 @@ def refuse_the_rest(cls: type) -> None:
     for name in dir(np.ndarray):
         if not name.startswith("_") and not hasattr(cls, name):
             setattr(cls, name, _Refusal(name))
+    # SciPy's solvers call this of a matrix, and without it say only "type not understood".
+    cls.matvec = functools.partial(_refuse_scipys_solver)  # type: ignore[attr-defined]
+
+
+def _refuse_scipys_solver(*_: object) -> NoReturn:
+    refuse("the matrix of a SciPy solver", SOLVERS)

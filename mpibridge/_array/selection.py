@@ -44,7 +44,7 @@ def expand(key: object, ndim: int) -> list[Any]:
         if not simple or isinstance(entry, bool):
             raise TypeError(
                 "a DistArray is indexed with integers, slices, None, `...`, and arrays with at "
-                f"least one axis; not with {type(entry).__name__}. Otherwise index .local."
+                f"least one axis; not with {type(entry).__name__}."
             )
     dots = [i for i, entry in enumerate(entries) if entry is ...]
     if len(dots) > 1:

@@ -341,7 +341,7 @@ def _check_assignment(target: Value, source: Value, is_out: bool) -> None:
     if is_plain and source.home.layout:
         raise TypeError(
             "a distributed result cannot be written into a plain array. "
-            "Make the target a DistArray, or use .local or .gather()."
+            "Make the target a DistArray, or assign the result's .gather(root=None)."
         )
     if is_plain and target.home.gpu is None and source.home.gpu is not None and source.shape:
         raise ValueError("the operands lie on 'gpu', but the target lies on 'cpu'.")

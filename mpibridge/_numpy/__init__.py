@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     attributes,
     axes,
     blockwise,
+    gufuncs,
     histograms,
     moves,
     picking,

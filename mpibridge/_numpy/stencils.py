@@ -11,12 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import _device, _geometry
 from .._array import AnyArray, DistArray, check_array
-from .._array.base import Outcome, check_dtype
-from .._array.dispatch import described, unsupported
-from .._array.layout import integers
+from .._array.base import Outcome, check_dtype, check_together
+from .._array.dispatch import described, distributed, unsupported
+from .._array.layout import check_same_particles, integers
 from .._base.choices import Boundary
 from .._device import Array
-from .._geometry.boxes import Shape
+from .._geometry.boxes import Partition, Shape
 from .axes import broadcast_to
 from .moves import concatenate
 from .padding import padded
@@ -161,8 +161,8 @@ def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int
 
 
 def map_overlap(
-    function: Callable[[Any], Array | _device.Lender],
-    u: DistArray,
+    function: Callable[..., Array | _device.Lender],
+    u: DistArray | Sequence[DistArray],
     depth: Depth,
     *,
     mode: Boundary | Sequence[Boundary] = "reflect",
@@ -173,10 +173,11 @@ def map_overlap(
     Parameters
     ----------
     function : callable
-        It takes a NumPy or CuPy array, which it may change, and returns one of the same shape and
-        of any dtype, which may be PyTorch's or JAX's. It must not communicate, and is not called
-        for an empty block.
-    u : DistArray
+        It takes a NumPy or CuPy array for each of `u`, which it may change, and returns one of the
+        same shape and of any dtype, which may be PyTorch's or JAX's. It must not communicate, and
+        is not called for an empty block.
+    u : DistArray or sequence of DistArray
+        Several arrays have one shape, and may lie on different layouts.
     depth : int, sequence of int or dict
         How far `function` reaches along each axis. It may be more than a neighbour's block holds.
         An axis that a dict leaves out has the depth 0.
@@ -184,12 +185,12 @@ def map_overlap(
         What lies beyond the array along each axis, as in `scipy.ndimage`: ``"reflect"``,
         ``"mirror"``, ``"nearest"``, ``"wrap"`` or ``"constant"``, or their ``"grid-"`` names.
     cval : scalar
-        The value for ``"constant"``. The dtype of `u` must be able to hold it.
+        The value for ``"constant"``. The dtype of each array must be able to hold it.
 
     Returns
     -------
     DistArray
-        On the layout of `u`.
+        On the layout of `u`, or of the first array in it.
 
     Examples
     --------
@@ -198,22 +199,27 @@ def map_overlap(
     >>> mb.map_overlap(lambda block: ndimage.maximum_filter(block, 3), u, 1).gather(root=None)
     array([0, 9, 9, 9, 0])
     """
-    group, partition = check_array(u, "u")._layout._group, partition_of(u)
+    given = list(u) if isinstance(u, list | tuple) and u else [u]
+    u = check_array(next(distributed(given), given[0]), "u")
+    group, partition = u._layout._group, partition_of(u)
     with u._collective("mpibridge.map_overlap") as call:
+        arrays = [check_array(x, "each of u") for x in given]
+        check_together(arrays)
+        check_same_particles(x._layout for x in arrays)
+        if len(shapes := {x.shape for x in arrays}) > 1:
+            raise ValueError(f"the arrays must have one shape, but have {sorted(shapes)}.")
         depths, modes = _depths(depth, u.ndim), _pad_modes(mode, u.ndim)
-        fill = _fill(cval if "constant" in modes else 0, u.dtype)
-        call.agree(depth=depths, mode=modes, cval=fill.item())
+        fills = [_fill(cval if "constant" in modes else 0, x.dtype) for x in arrays]
+        call.agree(u=described(arrays), depth=depths, mode=modes, cval=[x.item() for x in fills])
         if not u.size:
             return u.copy()
-        margins = [(depth, depth) for depth in depths]
-        extended = padded(
-            u, margins, modes, [(fill, fill) if m == "constant" else (None, None) for m in modes]
-        )
-        both = [2 * depth for depth in depths]
-        block: Any = read_boxes(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
-        del extended
+        blocks = [
+            _with_margin(x, partition, depths, modes, fill)
+            for x, fill in zip(arrays, fills, strict=True)
+        ]
         with group.agreeing("the function of mpibridge.map_overlap"):
-            block = _checked_call(function, block) if u._local.size else None
+            block = _checked_call(function, blocks) if u._local.size else None
+        del blocks
         dtypes = group.allgather(None if block is None else block.dtype)
         dtype = np.result_type(*(dtype for dtype in dtypes if dtype is not None))
         result = allocated(u, partition, dtype)
@@ -221,6 +227,16 @@ def map_overlap(
             inside = tuple(slice(d, n - d) for d, n in zip(depths, block.shape, strict=True))
             result._local[...] = _device.put(block[inside], u.device)
         return result
+
+
+def _with_margin(
+    u: DistArray, partition: Partition, depths: Shape, modes: list[str], fill: Array
+) -> Array:
+    """A copy of this rank's box under `partition`, with the points around it. Collective."""
+    fills = [(fill, fill) if mode == "constant" else (None, None) for mode in modes]
+    extended = padded(u, [(depth, depth) for depth in depths], modes, fills)
+    both = [2 * depth for depth in depths]
+    return read_boxes(extended, widened(partition, (0,) * u.ndim, both, extended.shape))
 
 
 def _depths(depth: Depth, ndim: int) -> Shape:
@@ -262,13 +278,14 @@ def _fill(cval: complex, dtype: np.dtype[np.generic]) -> Array:
     return fill
 
 
-def _checked_call(function: Callable[[Array], object], block: Array) -> Array:
-    result: Any = _device.borrowed(function(block))
+def _checked_call(function: Callable[..., object], blocks: list[Array]) -> Array:
+    shape = blocks[0].shape
+    result: Any = _device.borrowed(function(*blocks))
     if _device.of(result) is None:
         raise TypeError(f"the function must return an array, not {type(result).__name__}.")
-    if result.shape != block.shape:
+    if result.shape != shape:
         raise ValueError(
-            f"the function got the shape {block.shape} and returned {result.shape}. "
+            f"the function got the shape {shape} and returned {result.shape}. "
             "It must keep the shape, and leave the trimming to map_overlap."
         )
     check_dtype(result.dtype)

@@ -367,9 +367,10 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def _builtin_kind(error: Exception) -> type[Exception]:
-    """The closest built-in class of `error` that can be made from a message alone."""
+    """The closest class of `error` that every rank knows, and can make from a message alone."""
     for kind in type(error).__mro__:
-        if kind.__module__ == "builtins" and kind is not Exception and issubclass(kind, Exception):
+        is_known = kind.__module__ in ("builtins", "numpy.linalg")
+        if is_known and kind is not Exception and issubclass(kind, Exception):
             with contextlib.suppress(TypeError):
                 kind("")
                 return kind

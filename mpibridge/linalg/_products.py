@@ -17,7 +17,8 @@ from .._array.layout import check_same_particles
 from .._array.outputs import check_out, deliver
 from .._device import Array
 from .._geometry.boxes import Partition, Shape, even_edges
-from .._numpy.placing import first_distributed, partition_of, slabs, wrapped
+from .._numpy import gufuncs
+from .._numpy.placing import as_array, first_distributed, partition_of, slabs, wrapped
 from .._numpy.topics import PRODUCTS
 from .._runtime import Collective
 from . import _ring
@@ -109,6 +110,8 @@ def _product(
 @PRODUCTS.collective(np.matmul)
 def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
+    if max(as_array(a).ndim, as_array(b).ndim) > 2:
+        return gufuncs.call(np.matmul, a, b, out=out, **options)
     first = first_distributed(a, b, out)
     group, xp = first.layout._group, first.xp
     block: Any = first._block
@@ -118,8 +121,8 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
         a, b = _on_one_device((a, b), first)
         if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
             raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit together.")
-        if max(a.ndim, b.ndim) > 2 or options:
-            raise unsupported("matmul of stacks of matrices, or with other options than out,")
+        if options:
+            raise unsupported("matmul of two matrices or vectors with other options than out")
         if isinstance(a, SparseMatrix) and isinstance(b, SparseMatrix):
             raise unsupported("the product of two sparse matrices")
         check_same_particles(x._layout for x in distributed([a, b]))

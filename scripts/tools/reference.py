@@ -113,6 +113,7 @@ def numpy_name(function):
         operator.getitem: "u[indices]",
         operator.setitem: "u[indices] = v",
         np.ufunc.at: "ufunc.at",
+        np.ufunc.__call__: "gufunc(...)",
     }
     if function in special:
         return special[function]

@@ -68,7 +68,7 @@ def test_copies_and_views():
 @pytest.mark.ranks(1, 2)
 @pytest.mark.parametrize("convert", [np.asarray, np.array, bool, list, iter, pickle.dumps])
 def test_nothing_gathers_by_accident(convert):
-    with pytest.raises(TypeError, match=r"\.local.*\.gather\(root=None\)"):
+    with pytest.raises(TypeError, match=r"^(?!.*\.local).*\.gather\(root=None\)"):
         convert(mb.ones(mb.slab(1)))
 
 

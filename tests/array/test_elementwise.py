@@ -106,7 +106,7 @@ def test_operators_do_not_communicate():
 def test_what_is_lacking_raises():
     u = mb.ones(mb.slab((4, 4)))
     for function in (np.rot90, np.linalg.inv, np.add.accumulate):
-        with pytest.raises(TypeError, match=r"\.local"):
+        with pytest.raises(TypeError, match=r"^(?!.*\.local).*\.gather\(root=None\)"):
             function(u)
     assert (np.shape(u), np.ndim(u), np.size(u), np.iscomplexobj(u)) == ((4, 4), 2, 16, False)
 

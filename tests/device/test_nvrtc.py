@@ -16,6 +16,7 @@ from mpibridge import _device
 from mpibridge._device import by_value
 from mpibridge._device import ufuncs as _ufuncs
 from mpibridge._fuse import gpu
+from mpibridge.linalg import _sweeps
 from mpibridge.particles import _kernels
 
 pytestmark = pytest.mark.sweep
@@ -27,6 +28,7 @@ GENERATED = (
     "mpibridge_bins",
     "mpibridge_at",
     "mpibridge_trig",
+    "mpibridge_sweeps",
 )
 
 
@@ -97,6 +99,9 @@ def use_our_kernels():
         ("interpolate", 2, "f8"),
     ]:
         _kernels.visit(task, order, cells, positions, u.xp.ones(3, dtype), u.xp.ones(80, dtype))
+    for dtype in ("f4", "c16"):
+        bands, state = [u.xp.ones((2, 3), dtype)] * 3, _sweeps.State.at_start(dtype, dtype, "gpu")
+        _sweeps.sweep(bands, bands[:2], _sweeps.Part(periodic=True), state)
     _device.Copier([_device.Copy((2**32,), (3,), (3,))], np.dtype("V3"))([0], [0])
 
 

@@ -1,4 +1,4 @@
-"""What CuPy needs of cuBLAS's C interface to multiply matrices, and to transpose one."""
+"""What CuPy needs of cuBLAS's C interface to multiply, transpose and factor matrices."""
 
 import ctypes
 from dataclasses import dataclass
@@ -21,6 +21,10 @@ class Handle:
 
 
 handles = {}
+
+
+def launch(name, work, handle):
+    streams.launch(name, work, handles[handle].stream, handles[handle].gpu)
 
 
 def host_scalar(address, dtype):
@@ -75,7 +79,7 @@ def cublasGemmEx(
         with np.errstate(all="ignore"):
             accumulate(c, alpha, operated(a, a_operation) @ operated(b, b_operation), beta)
 
-    streams.launch("cuBLAS gemm", work, handles[handle].stream, handles[handle].gpu)
+    launch("cuBLAS gemm", work, handle)
 
 
 def cublasGemmStridedBatchedEx(
@@ -135,12 +139,127 @@ def _sum_of_matrices(kind):
         def work():
             accumulate(c, alpha, operated(a, a_operation), 0)
 
-        streams.launch("cuBLAS geam", work, handles[handle].stream, handles[handle].gpu)
+        launch("cuBLAS geam", work, handle)
 
     return geam
 
 
 cublasSgeam, cublasDgeam = _sum_of_matrices(0), _sum_of_matrices(1)
+
+
+def _members(pointers, count, dtype, shape, leading):
+    """The matrices that a table on the GPU points to. Only the GPU's own work can read that."""
+    table = memory.view(pointers, np.uint64, (count,), (1,))
+    return [memory.view(int(address), dtype, shape, (1, leading)) for address in table]
+
+
+def _products(dtype):
+    def gemm(
+        handle: Address,
+        a_operation: Int,
+        b_operation: Int,
+        m: Int,
+        n: Int,
+        k: Int,
+        alpha: Address,
+        a: Address,
+        a_leading: Int,
+        b: Address,
+        b_leading: Int,
+        beta: Address,
+        c: Address,
+        c_leading: Int,
+        count: Int,
+    ):
+        alpha, beta = host_scalar(alpha, dtype), host_scalar(beta, dtype)
+
+        def work():
+            lefts = _members(a, count, dtype, (k, m) if a_operation else (m, k), a_leading)
+            rights = _members(b, count, dtype, (n, k) if b_operation else (k, n), b_leading)
+            for i, target in enumerate(_members(c, count, dtype, (m, n), c_leading)):
+                product = operated(lefts[i], a_operation) @ operated(rights[i], b_operation)
+                accumulate(target, alpha, product, beta)
+
+        launch("cuBLAS gemm", work, handle)
+
+    return gemm
+
+
+def _by_lu_factors(dtype):
+    """LAPACK's three functions for each of a batch. It counts pivots from 1, and SciPy from 0."""
+
+    def lapack(name):
+        from scipy.linalg import get_lapack_funcs
+
+        return get_lapack_funcs(name, dtype=dtype)
+
+    def integers(address, count, n=1):
+        return memory.view(address, np.int32, (count, n), (n, 1))
+
+    def getrf(
+        handle: Address,
+        n: Int,
+        a: Address,
+        leading: Int,
+        pivots: Address,
+        info: Address,
+        count: Int,
+    ):
+        def work():
+            rows, codes = integers(pivots, count, n), integers(info, count)
+            for i, matrix in enumerate(_members(a, count, dtype, (n, n), leading)):
+                matrix[...], rows[i], codes[i] = lapack("getrf")(matrix)
+            rows += 1
+
+        launch("cuBLAS getrf", work, handle)
+
+    def getrs(
+        handle: Address,
+        operation: Int,
+        n: Int,
+        columns: Int,
+        a: Address,
+        a_leading: Int,
+        pivots: Address,
+        b: Address,
+        b_leading: Int,
+        info: Address,
+        count: Int,
+    ):
+        def work():
+            factors = _members(a, count, dtype, (n, n), a_leading)
+            sides = _members(b, count, dtype, (n, columns), b_leading)
+            for lu, rows, x in zip(factors, integers(pivots, count, n), sides, strict=True):
+                x[...], _ = lapack("getrs")(lu, rows - 1, x, operation)
+
+        store(info, ctypes.c_int, 0)
+        launch("cuBLAS getrs", work, handle)
+
+    def getri(
+        handle: Address,
+        n: Int,
+        a: Address,
+        a_leading: Int,
+        pivots: Address,
+        c: Address,
+        c_leading: Int,
+        info: Address,
+        count: Int,
+    ):
+        def work():
+            rows, codes = integers(pivots, count, n), integers(info, count)
+            factors = _members(a, count, dtype, (n, n), a_leading)
+            for i, inverse in enumerate(_members(c, count, dtype, (n, n), c_leading)):
+                inverse[...], codes[i] = lapack("getri")(factors[i], rows[i] - 1)
+
+        launch("cuBLAS getri", work, handle)
+
+    return getrf, getrs, getri
+
+
+for _letter, _dtype in zip("SDCZ", "fdFD", strict=True):
+    for _function in (_products(_dtype), *_by_lu_factors(_dtype)):
+        globals()[f"cublas{_letter}{_function.__name__}Batched"] = _function
 
 
 def cublasCreate_v2(result: Address):

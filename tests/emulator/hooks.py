@@ -78,6 +78,7 @@ def _replace_nvtx(module):
 _LIBRARIES = {
     "cufft": ("libcufft.so.12", "cupy/cuda"),
     "cublas": ("libcublas.so.13", "cupy_backends/cuda/libs"),
+    "cusolver": ("libcusolver.so.12", "cupy_backends/cuda/libs"),
     "cusparse": ("libcusparse.so.12", "cupy_backends/cuda/libs"),
 }
 """Each library's soname, and the folder of CuPy's extension module that is linked to it."""

@@ -150,7 +150,7 @@ def test_bad_arguments():
     for kind, match, call in [
         (ValueError, "do not fit|b differs", lambda: u @ np.ones(3 + world().rank)),
         (ValueError, "do not fit", lambda: u @ 2),
-        (TypeError, "stacks", lambda: u @ np.ones((2, 3, 3))),
+        (TypeError, "other options", lambda: np.matmul(u, u.T, dtype="f4")),
         (ValueError, "out has shape", lambda: np.matmul(u, u.T, out=u)),
         (TypeError, "cannot hold", lambda: np.matmul(u, 1j * np.eye(3), out=u)),
         (ValueError, r"\(m, d\)", lambda: mb.linalg.pairwise_distances(u, u.T)),

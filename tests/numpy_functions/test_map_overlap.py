@@ -35,6 +35,23 @@ def test_it_gives_what_the_filter_gives_for_the_whole_array():
             same(result, function(a, mode=mode, cval=cval))
 
 
+@pytest.mark.ranks(1, 2, 3, 4)
+def test_several_arrays_on_any_layouts():
+    def flux(a, b, mode="wrap"):
+        return on_device(ndimage.laplace(host(a), mode=mode) * ndimage.sobel(host(b), mode=mode))
+
+    rng, a, b = np.random.default_rng(1), sample((5, 2, 4)), sample((5, 2, 4), int)
+    for mode in ("wrap", "constant", "mirror"):
+        u, v = (spread(x, draw_layout(rng, x.shape)) for x in (a, b))
+        result = mb.map_overlap(flux, (u, v), 1, mode=mode)
+        assert result.layout == u.layout
+        same(result, host(flux(a, b, mode)))
+    with refused(ValueError, "one shape"):
+        mb.map_overlap(flux, [u, v[1:]], 1)
+    with refused(TypeError, "each of u must be a DistArray"):
+        mb.map_overlap(flux, [a, v], 1)
+
+
 @pytest.mark.ranks(1, 4)
 def test_the_function_may_change_its_block_and_the_dtype():
     def is_positive(block):
