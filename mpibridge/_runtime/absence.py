@@ -28,7 +28,7 @@ _LONGEST_PAUSE = 60
 """In seconds. A rank asks ever more rarely, since one launcher answers for all."""
 
 
-def is_unstarted() -> bool:
+def _is_unstarted() -> bool:
     """Whether this process has not started MPI, by mpi4py or by any other binding."""
     if os.getpid() != pid:
         return False
@@ -41,7 +41,7 @@ def is_unstarted() -> bool:
 def _hydra_before_start() -> tuple[hydra.Hydra, settings.Launch] | None:
     launch, launcher = settings.launch(), hydra.connection()
     return (
-        (launcher, launch) if launch and launch.size > 1 and launcher and is_unstarted() else None
+        (launcher, launch) if launch and launch.size > 1 and launcher and _is_unstarted() else None
     )
 
 
@@ -55,7 +55,7 @@ def _end_before_start(rank: int, reason: str, status: int) -> None:
 
 def _meet(ours: str, theirs: str) -> int | None:
     """A rank that has published `theirs`. All publish first, so one side sees the other."""
-    if not (found := _hydra_before_start()):
+    if not (found := _hydra_before_start()) or found[0].is_intels:
         return None
     launcher, launch = found
     launcher.publish(ours, launch.rank)
@@ -80,6 +80,13 @@ def leave_without_start(failure: str, status: int) -> None:
         _end_before_start(launch.rank, failure, status)
     elif is_whole_rank() and _meet("finished", "starting") is not None:
         _end_before_start(launch.rank, _UNSTARTED, 1)
+
+
+def must_start_to_leave(launch: settings.Launch) -> bool:
+    """Whether the launcher takes no news without MPI, and would leave others in MPI_Init."""
+    launcher = hydra.connection()
+    is_deaf = launcher.is_intels if launcher else launch.launcher.startswith("Open MPI")
+    return is_deaf and _is_unstarted() and is_whole_rank()
 
 
 def _name_of(rank: int) -> str | None:

@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 class Hydra(NamedTuple):
     descriptor: int
+    is_intels: bool
+    """Intel's answers through all nodes, and fails if the ranks of one have ended."""
 
     def tell(self, command: str) -> None:
         os.write(self.descriptor, f"cmd={command}\n".encode())
@@ -50,5 +52,6 @@ def connection() -> Hydra | None:
             peer = pmi.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         (pid,) = struct.unpack_from("i", peer)
         if Path(f"/proc/{pid}/comm").read_text().startswith("hydra"):
-            return Hydra(descriptor)
+            program = Path(f"/proc/{pid}/exe").readlink()
+            return Hydra(descriptor, program.with_name("hydra_bstrap_proxy").exists())
     return None

@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._base import settings
-from .._base.cores import is_whole_rank
 from .._device import choosing
 from . import absence, ending, watchdog
 from .awareness import CudaAwareness, awareness
@@ -28,13 +27,11 @@ def prepare() -> None:
     launch = settings.launch()
     if launch and launch.size > 1:
         ending.install()
-        if launch.launcher.startswith("Open MPI"):
-            atexit.register(_start_before_leaving, launch)
+        atexit.register(_start_before_leaving, launch)
 
 
 def _start_before_leaving(launch: settings.Launch) -> None:
-    """Open MPI's launcher lets a rank finish without MPI, and others then wait in MPI_Init."""
-    if absence.is_unstarted() and is_whole_rank() and not ending.has_failed():
+    if absence.must_start_to_leave(launch) and not ending.has_failed():
         with contextlib.suppress(RuntimeError):
             _load(launch)
 

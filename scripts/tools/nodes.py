@@ -134,7 +134,8 @@ def launcher(mpiexec, slots, round_robin):
     ranks, hosts = str(sum(slots.values())), ",".join(f"{n}:{c}" for n, c in slots.items())
     version = subprocess.run([mpiexec, "--version"], capture_output=True, text=True).stdout
     if "Open MPI" in version or "OpenRTE" in version:
-        os.environ.update(OMPI_MCA_plm_rsh_agent=f"{FOLDER}/rsh")
+        agents = "OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"  # Of versions 4 and 5.
+        os.environ.update(dict.fromkeys(agents, f"{FOLDER}/rsh"))
         placing = ["--bind-to", "none", "--map-by", "node" if round_robin else "slot"]
         return [mpiexec, "--allow-run-as-root", *placing, "--host", hosts, "-n", ranks]
     starting = ["-launcher", "rsh", "-launcher-exec", f"{FOLDER}/rsh"]
