@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import choosing
-from .blocks import bounds, of, writeable
+from .blocks import bounds, of, resolve, writeable
 from .choosing import cupy
 from .protocol import Array, GpuArray
 from .streams import stream
@@ -42,7 +41,7 @@ def borrowed(value: Value) -> Value | Array:
         kind, gpu = lender.__dlpack_device__()
         return np.from_dlpack(lender) if kind in _ON_THE_HOST else _from_dlpack(lender, gpu)
     if hasattr(lender, "__cuda_array_interface__"):
-        choosing.choose()
+        resolve("gpu")
         block = cupy().asarray(_Interface(lender))  # It waits for the stream that is named there.
         return _on_loan(block, lender.__cuda_array_interface__["data"][1])
     return value
@@ -57,7 +56,7 @@ class _Interface:
 
 def _from_dlpack(lender: Any, gpu: int) -> Array:
     """CuPy's own import ignores the mark of a read-only array, so we ask for the capsule."""
-    choosing.choose()
+    resolve("gpu")
     with cupy().cuda.Device(gpu):
         ours = stream().ptr or _LEGACY_STREAM
         try:

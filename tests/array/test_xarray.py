@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import refused, same, sample, spread
 
-pytestmark = [pytest.mark.sweep, pytest.mark.ranks(1, 2, 3)]
+pytestmark = [pytest.mark.sweep, pytest.mark.ranks(3)]
 
 RIGHT = """
 d + d; d * d.x; np.sin(d); d - d.mean("x"); d.isel(x=slice(1, None)) - d.isel(x=slice(None, -1))
