@@ -140,7 +140,7 @@ def _of_the_library(world: Intracomm) -> Iterator[dict[str, str]]:
     if _runtime.group_of(world).spans_nodes and (reason := _runtime.progress.thread_obstacle()):
         yield _problem(
             "warning",
-            f"Messages between nodes pause while a rank computes, because {reason}.",
+            f"Large messages between nodes pause while a rank computes, because {reason}.",
             "Leave mpi4py's thread level at its default, unless the program needs windows.",
         )
 

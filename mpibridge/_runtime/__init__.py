@@ -8,6 +8,7 @@ from .datatypes import box_type
 from .digest import fingerprint
 from .group import ORIGIN, Deserted, Group
 from .libraries import cannot_load, library, path_of
+from .network import driven_from
 from .startup import communicator, cuda_aware, group_of, mpi, prepare, print
 from .waiting import blocking, wait, wait_any
 from .wrapped import recast, unwrapped
@@ -23,6 +24,7 @@ __all__ = [
     "cannot_load",
     "communicator",
     "cuda_aware",
+    "driven_from",
     "fingerprint",
     "group_of",
     "library",

@@ -176,10 +176,6 @@ class Group:
             if complaint := choosing.crowding(self.allgather(choosing.rank_gpu())):
                 warn(complaint)
 
-    def poll(self) -> None:
-        """Let MPI move messages. It does so in a probe that finds none, as this one never does."""
-        self._comm.Iprobe(self.rank, NOTICE_TAG)
-
     def on_delay(self, peers: set[int]) -> OnDelay:
         """What to do during a long wait for the messages of `peers`."""
 

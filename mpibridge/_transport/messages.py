@@ -24,8 +24,8 @@ STAGED_BYTES = 2**23
 CUT_UP_TO = 2**23
 """Data up to this size goes to another node in parts that need no handshake, where that matters."""
 
-DRIVEN_FROM = 2**15
-"""From so many bytes to or from other nodes, a thread keeps the messages moving."""
+DRIVEN_ROUNDS_FROM = 2**24
+"""The waits between a transform's shorter rounds call MPI often enough, and a thread would cost."""
 
 _NOTHING = np.empty(0, np.uint8)
 
@@ -37,6 +37,8 @@ class Transfer:
     there for work after `finish`. MPI knows nothing of streams, so the host has to wait for that
     work. It does so only in `finish`, when the caller has given the GPU something else to do.
     If a user's code runs in between, which may fail or wait for a peer, it must be `eager`.
+
+    On the CPU, a thread keeps large messages between nodes moving from `start` to `finish`.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Transfer:
         sends: Sequence[tuple[int, Array]],
         receives: Sequence[tuple[int, Array]],
         eager: bool = False,
+        is_round: bool = False,
     ) -> None:
         self._group = group
         self._on_gpu = any(_device.of(buffer) == "gpu" for _, buffer in (*sends, *receives))
@@ -56,7 +59,8 @@ class Transfer:
         if group.spans_nodes and not self._on_gpu:
             nodes, here, both = group.nodes, group.nodes[group.rank], (*sends, *receives)
             distant = {peer for peer, _ in both if nodes[peer] != here}
-            self._is_driven = sum(x.nbytes for peer, x in both if peer in distant) >= DRIVEN_FROM
+            least = DRIVEN_ROUNDS_FROM if is_round else _runtime.driven_from()
+            self._is_driven = sum(x.nbytes for peer, x in both if peer in distant) >= least
 
         def is_staged(data: Array) -> bool:
             return _device.on_gpu(data) and not (direct and _device.mpi_can_share(data))
@@ -92,7 +96,7 @@ class Transfer:
         if not self._is_deferred:
             self._begin()
         if self._is_driven:
-            _runtime.progress.drive(self, self._group.poll)
+            _runtime.progress.drive(self, self._requests)
         return self
 
     def finish(self) -> None:

@@ -52,6 +52,7 @@ class Shipment:
         kept: Iterable[tuple[Array, Array]] = (),
         add: bool = False,
         snapshot: bool = False,
+        is_round: bool = False,
     ) -> None:
         sends, packing = _buffers(outgoing, always_packed=snapshot)
         receives, arriving = _buffers(incoming, always_packed=add)
@@ -59,7 +60,9 @@ class Shipment:
         unpacking = [(place, parcel) for parcel, place in arriving]
         (unpacking if add else packing).extend(kept)
         self._pack, self._unpack = _device.copying(packing), _device.copying(unpacking, add)
-        self._transfer = Transfer(group, sends, receives, snapshot) if sends or receives else None
+        self._transfer = (
+            Transfer(group, sends, receives, snapshot, is_round) if sends or receives else None
+        )
 
     def start(self) -> None:
         self._pack()

@@ -87,6 +87,8 @@ _work_spaces: dict[tuple[_runtime.Group, type[SharedWorkSpace]], SharedWorkSpace
 def work_space_of(group: _runtime.Group, kind: type[Space]) -> Space:
     """The first call for each group and kind is collective."""
     if (group, kind) not in _work_spaces:
+        # A hot path may have led here, so the other ranks are not known to follow.
+        group.agree("the first large move", {}, None)
         _free_those_of_closed_groups(group)
         _work_spaces[group, kind] = kind(group)
     space = _work_spaces[group, kind]

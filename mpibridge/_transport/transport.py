@@ -52,7 +52,7 @@ class Transport:
         shipment = self._kept.get(post)
         if shipment is None:
             sides = (self._parcels(side, post) for side in (post.sends, post.receives))
-            shipment = Shipment(self._group, next(sides), next(sides))
+            shipment = Shipment(self._group, next(sides), next(sides), is_round=True)
             # Keeping the packing buffers of all rounds would take as much memory as a whole block.
             if shipment.packed_bytes < JOINED_BELOW:
                 self._kept[post] = shipment

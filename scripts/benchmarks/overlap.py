@@ -56,10 +56,10 @@ def wave(before, u):
     before[...] = 2 * u - before + 0.1 * (neighbours - 6 * u)
 
 
-def stencil_step(n, args):
-    before, u = (mb.ones(mb.slab((n, n, n))) for _ in range(2))
-    step, planes = functools.partial(wave, before, u), 2 * n * n * u.itemsize
-    compare(f"A fused 7-point step at {n}³", step, planes, u.layout.comm, {}, args.repeats)
+def stencil_step(shape, args):
+    before, u = (mb.ones(mb.slab(shape)) for _ in range(2))
+    step, planes = functools.partial(wave, before, u), 2 * u.nbytes // len(u)
+    compare(f"A fused 7-point step at {shape}", step, planes, u.layout.comm, {}, args.repeats)
 
 
 def run(args):
@@ -67,4 +67,4 @@ def run(args):
         raise SystemExit(__doc__)
     for n in args.sizes or [192]:
         transform_pair(n, args)
-        stencil_step(n, args)
+        stencil_step(tuple(args.shape or (n, n, n)), args)

@@ -32,6 +32,14 @@ for layout in (mb.slab(shape), mb.pencil(shape)):
     around = tuple(slice(part.start, part.stop + 2) for part in layout.slices)
     assert_allclose(padded.padded, np.pad(a, 1, "wrap")[around], rtol=0)
 
+
+@mb.fuse
+def difference(u):
+    return np.roll(u, 1, 0) - np.roll(u, -1, 1)
+
+
+assert_allclose(difference(u), np.roll(a, 1, 0) - np.roll(a, -1, 1), rtol=0)
+
 for check in (checks.halos, checks.windows, checks.wrapped):
     check(comm, device)
 

@@ -15,6 +15,7 @@ u = mb.zeros(mb.slab((12, 4)), halo=1); rank = u.layout.comm.rank; plan = mb.fft
 {}
 {}
 """
+THICK_HALO = "v = mb.zeros(mb.slab((4, 2**16)), halo=1)\n"
 
 
 @pytest.mark.ranks(2, 3)
@@ -54,6 +55,7 @@ def test_slices_that_differ_are_refused_by_a_reduction():
         (3, "u[4 * rank]", "u.sum()", "out of step"),
         (2, "if rank == 0: u.exchange_halo()", "u.sum()", "in exchange_halo at <string>, line 4"),
         (2, "if rank == 1: plan.forward(u)", "u.sum()", "in a plan's forward at <string>, line 4"),
+        (2, THICK_HALO + "if rank == 0: v.exchange_halo()", "u.sum()", "rank 1 called sum"),
         (2, "if rank == 0: u[7, 0] = 1", "", "has finished out of step"),
     ],
 )
