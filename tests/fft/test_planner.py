@@ -99,6 +99,7 @@ def test_drawn_schedules_pass_the_verifier(monkeypatch, seed):
         limits = [ANY, choice._SMALL, cufft.limits(1, False)._replace(round_bytes=64)][
             rng.integers(3)
         ]
+        limits = limits._replace(hides_messages=math.prod(grid) % 2 == 0)
         node_size = int(rng.choice([1, 2, 3, math.prod(grid)]))
         for forward in (True, False):
             stages, schedules = planned(problem, limits, forward, node_size)
@@ -197,6 +198,17 @@ def test_a_transpose_costs_no_pass_over_memory(grid, passes, forward):
     assert all(m.with_padding for m in messages), "nothing is packed"
     assert len(messages) <= 16 * sum(n - 1 for n in grid)
     assert apart.work_bytes + apart.message_bytes < 1.25 * block
+
+
+@pytest.mark.parametrize("forward", [True, False])
+def test_between_nodes_the_longer_stage_takes_a_few_rounds(forward):
+    problem = problem_of(Partition.even((128,) * 3, (4,), (0,)))
+    limits = choice._LARGE._replace(hides_messages=True)
+    stages, schedules = planned(problem, limits, forward, node_size=2)
+    verify(problem, stages, forward, schedules)
+    steps = schedules[0].steps
+    assert sum(len(step.sends) for step in steps if isinstance(step, Post)) == 8
+    assert sum(len(step.stage.axes) == 2 for step in steps if isinstance(step, Compute)) == 4
 
 
 def test_dropped_modes_are_neither_sent_nor_transformed():
