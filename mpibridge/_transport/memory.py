@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .. import _device
+from .. import _device, _runtime
 from .._device import Array
 from .._geometry.pieces import Buffer, Piece
 
@@ -20,7 +20,11 @@ class Memory:
         self._addresses = {buffer: _device.address(array) for buffer, array in arrays.items()}
 
     def address(self, buffer: Buffer) -> int:
-        return self._addresses.get(buffer) or _device.address(self.arrays[buffer])
+        if known := self._addresses.get(buffer):
+            return known
+        if isinstance(array := self.arrays[buffer], np.ndarray):
+            return int(_runtime.mpi().buffer(array).address)  # NumPy takes ten times as long.
+        return _device.address(array)
 
     def view(self, piece: Piece, dtype: np.dtype[np.generic]) -> Array:
         memory = self.arrays[piece.buffer]

@@ -71,10 +71,10 @@ class SharedWorkSpace(abc.ABC):
     def greet(self, peers: Sequence[int], words: Sequence[bytes]) -> list[bytearray]:
         """Swap a word with each peer. As these are messages, a rank that has left is noticed."""
         comm, tag = self._group.comm, self._group.digest.tag
-        words = words or [b""] * len(peers)
-        answers = [bytearray(word) for word in words]
-        requests = [comm.Irecv(*pair, tag) for pair in zip(answers, peers, strict=True)]
-        requests += [comm.Isend(*pair, tag) for pair in zip(words, peers, strict=True)]
+        answers, requests = [], []
+        for i, peer in enumerate(peers):
+            answers.append(answer := bytearray(word := words[i] if words else b""))
+            requests += [comm.Irecv(answer, peer, tag), comm.Isend(word, peer, tag)]
         _runtime.wait(requests, self._group.on_delay(set(peers)))
         return answers
 

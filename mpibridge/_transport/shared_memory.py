@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import mmap
 import os
 import shutil
-import sys
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +14,6 @@ FOLDER = "/dev/shm"
 
 LEFT_FOR_MPI = 2**25
 """Bytes of it that stay free, since MPI's own buffers lie there too, and fill as they are used."""
-
-_MADV_COLLAPSE = 25
 
 
 def check_room(size: int) -> None:
@@ -39,14 +34,3 @@ def claim(segment: NDArray[np.uint8]) -> None:
             filled += zeros.readinto(segment[filled:].data)
     if filled < segment.size:
         raise OSError(f"shared memory ran out after {filled / 2**20:.0f} MiB")
-
-
-def use_huge_pages(segment: NDArray[np.uint8]) -> None:
-    """Ask for huge pages, which Linux gives shared memory only on request, and from 6.1 on.
-
-    A refusal costs only speed: each point of a column then lies on another page.
-    """
-    if sys.platform == "linux":
-        pages = segment[-segment.ctypes.data % mmap.PAGESIZE :]
-        start, size = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size)
-        ctypes.CDLL(None).madvise(start, size, _MADV_COLLAPSE)

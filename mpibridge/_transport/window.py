@@ -48,7 +48,6 @@ class CpuWorkSpace(SharedWorkSpace):
             window.Free()
             raise
         self._free_segments()
-        shared_memory.use_huge_pages(own)
         window.Lock_all(mpi.MODE_NOCHECK)
         self._window, self._size = window, size
         self.buffers = {WORK: own, **{Buffer(WORK.name, peer): s for peer, s in segments.items()}}

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
+
+import numpy as np
 
 from .. import _device
 from .._array import DistArray, check_array, check_out
 from .._array.aligning import recut
 from .._array.layout import Layout
+from .._array.links import after_write, before_write
 from .._array.outputs import computed_into
 from .._base.choices import Device
 from .._geometry.boxes import Shape
@@ -38,6 +41,13 @@ class _Ends(NamedTuple):
         check_array(u, "u" if forward else "uh", *(physical if forward else spectral), device)
         if out is not None:
             check_out(out, *(spectral if forward else physical), device)
+
+
+def _is_exactly(u: object, layout: Layout, dtype: Inexact) -> TypeGuard[DistArray]:
+    """Whether `u` is on the CPU, and needs no further check or move."""
+    if type(u) is not DistArray or u._layout is not layout:
+        return False
+    return type(u._local) is np.ndarray and u._local.dtype == dtype
 
 
 def _prepared(engine: Transformer) -> Transformer:
@@ -72,11 +82,19 @@ class Runner:
                 call.notes.update({"the plan": self._notes, "the shape of the components": stack})
                 call.agree(u=u._origin)
             engine, ends = known or self._add(stack)
+            start, end = ends[:2] if forward else ends[1::-1]
+            step = self._fingerprints[forward] + sum(stack)
+            # A time loop's call takes a short way, since Python is most of a small transform.
+            if ends.device == "cpu" and _is_exactly(u, *start) and _is_exactly(out, *end):
+                before_write(out)
+                self._group.digest.add(step)
+                engine.run(forward, u, out)
+                after_write(out)
+                return out
             ends.check(forward, u, out)
-            self._group.digest.add(self._fingerprints[forward] + sum(stack))
-            (start, _), (end, _) = ends[:2] if forward else ends[1::-1]
-            u = recut(u, start)
-            result: DistArray = computed_into(out, end, functools.partial(engine.run, forward, u))
+            self._group.digest.add(step)
+            compute = functools.partial(engine.run, forward, recut(u, start[0]))
+            result: DistArray = computed_into(out, end[0], compute)
             return result
 
     def _add(self, stack: Shape) -> tuple[Transformer, _Ends]:

@@ -175,4 +175,5 @@ def test_workers_is_scipys_argument(monkeypatch):
 def test_a_small_plan_compiles_unless_it_is_to_estimate(effort):
     plan = mb.fft.Plan(mb.slab((8, 8, 8)), effort=effort)
     assert ("generated for" in plan.explain()) == (effort != "estimate")
+    assert ("Transport: shared" in plan.explain()) == (effort != "estimate" and world().size > 1)
     check(plan, sample((8, 8, 8)))

@@ -69,7 +69,9 @@ class NativeEngine:
         rests = [placement.place(stages, limits) for stages in self._stages.values()]
         self._work_bytes = max(map(placement.work_bytes, rests))
         moves = any(rest.link is not placement.Link.STAY for rest in rests[0])
-        self._moved_bytes = moves * max(stage.bytes for stage in self._stages[True])
+        # Compiled kernels are for many calls, and then shared memory pays at any size.
+        least = self._kernels.are_compiled * _transport.SHARED_FROM
+        self._moved_bytes = moves * max(least, *(stage.bytes for stage in self._stages[True]))
         self._ends = {forward: transform.result(forward) for forward in (True, False)}
         self._gpu = _device.namespace("gpu").cuda.Device() if transform.device == "gpu" else None
         self._order = _device.StreamOrder()
