@@ -29,6 +29,7 @@ from benchmarks import (
     scale,
     transforms,
     vortex,
+    walls,
 )
 
 import mpibridge as mb
@@ -40,6 +41,7 @@ SUBJECTS = {
     "compiling": compiling,
     "scale": scale,
     "vortex": vortex,
+    "walls": walls,
     "formulas": formulas,
     "messages": messages,
     "overlap": overlap,
