@@ -1,5 +1,6 @@
-"""What ../taylor_green.py shows: its progress, and a picture of the flow."""
+"""What the examples and ../taylor_green.py ask for and show: options, progress and pictures."""
 
+import argparse
 import contextlib
 import os
 import re
@@ -11,6 +12,41 @@ from pathlib import Path
 import numpy as np
 
 import mpibridge as mb
+
+
+def arguments(description, size, end, picture):
+    """The options of a stencil's example, with their defaults."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("-n", "--size", type=int, default=size, help=f"cells across ({size})")
+    parser.add_argument("--end", type=float, default=end, help=f"end time ({end})")
+    parser.add_argument("--plot", metavar="FILE", nargs="?", const=picture)
+    args = parser.parse_args()
+    if not (args.size > 1 and 0 < args.end < float("inf")):
+        parser.error("the size must be 2 or more, and the end time positive")
+    return args
+
+
+def plane_and_profile(path, title, field, exact):
+    """Draw a 2-D field, and its values along x at the lowest y beside the exact ones."""
+    from matplotlib.figure import Figure
+
+    field, exact = (u.to("cpu").gather() for u in (field, exact))
+    if field is None:
+        return
+    figure = Figure(figsize=(8, 2.8), layout="constrained")
+    plane, profile = figure.subplots(1, 2)
+    (n, m), scale = field.shape, abs(exact).max()
+    image = plane.imshow(
+        field, origin="lower", extent=(0, m / n, 0, 1), cmap="RdBu_r", vmin=-scale, vmax=scale
+    )
+    plane.set(xlabel="y", ylabel="x", title=title)
+    figure.colorbar(image, ax=plane)
+    x, some = (np.arange(n) + 0.5) / n, slice(None, None, max(n // 32, 1))
+    profile.plot(x, exact[:, 0], color="0.6", label="theory")
+    profile.plot(x[some], field[some, 0], ".", label="computed")
+    profile.set(xlabel="x", title="Along the left edge")
+    profile.legend()
+    figure.savefig(path, dpi=80)
 
 
 def on_terminal():

@@ -1,48 +1,39 @@
-"""The heat equation in a periodic box, by a stencil whose interior overlaps the halo's messages.
+"""The heat equation in a box that is cold at two walls, insulated at two, and periodic along z.
 
-mpiexec -n 4 python scripts/examples/heat.py
+mpiexec -n 4 python scripts/examples/heat.py --plot
 """
 
-import argparse
 import math
 
 import numpy as np
+from display import arguments, plane_and_profile
 
 import mpibridge as mb
 
-parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("-n", "--size", type=int, default=48, help="points per axis (48)")
-parser.add_argument("--end", type=float, default=0.3, help="end time (0.3)")
-args = parser.parse_args()
 
-layout = mb.slab((args.size,) * 3)
-x, y, z = mb.coordinates(layout, 2 * np.pi, device="auto")
-start = np.sin(x) * np.cos(y) * np.sin(z)
-u, new = (mb.zeros(layout, halo=1, device="auto") for _ in range(2))
-u[...] = start
-
-dx = 2 * np.pi / args.size
-steps = math.ceil(args.end / (dx**2 / 8))
-rate = args.end / steps / dx**2
+@mb.fuse
+def step(u, rate):
+    inner = u[1:-1, 1:-1]
+    around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+    around += np.roll(inner, 1, axis=2) + np.roll(inner, -1, axis=2)
+    inner += rate * (around - 6 * inner)
+    u[0], u[-1] = -u[1], -u[-2]  # The walls lie between the outermost cells.
+    u[:, 0], u[:, -1] = u[:, 1], u[:, -2]
 
 
-def advance(first, last):
-    """Update the planes from `first` to `last` of this rank's block."""
-    planes = u.padded[first : last + 2]
-    centre = planes[1:-1, 1:-1, 1:-1]
-    around = planes[2:, 1:-1, 1:-1] + planes[:-2, 1:-1, 1:-1]
-    around += planes[1:-1, 2:, 1:-1] + planes[1:-1, :-2, 1:-1]
-    around += planes[1:-1, 1:-1, 2:] + planes[1:-1, 1:-1, :-2]
-    new.local[first:last] = centre + rate * (around - 6 * centre)
+args = arguments(__doc__, size=48, end=0.02, picture="heat.png")
+n, dx = args.size, 1 / args.size
+indices = mb.coordinates(mb.slab((n + 2, n + 2, n)), (n + 2, n + 2, n), device="auto")
+x, y, z = ((i - 0.5) * dx for i in indices)
+start = np.sin(np.pi * x) * np.cos(np.pi * y) * np.cos(2 * np.pi * z)
 
-
-rows = layout.local_shape[0]
+u, steps = start.copy(), math.ceil(args.end / (dx**2 / 8))
 for _ in range(steps):
-    with u.exchanging_halo():
-        advance(1, max(rows - 1, 1))  # The halo of the unsplit axes is ready already.
-    advance(0, min(rows, 1))
-    advance(max(rows - 1, 0), rows)
-    u, new = new, u
+    step(u, args.end / steps / dx**2)
 
-error = abs(u - start * math.exp(-3 * args.end)).max()
+exact = start * math.exp(-6 * np.pi**2 * args.end)
+error = abs(u - exact).max()
 mb.print(f"after {steps} steps, the largest error against the exact solution is {error:.3e}")
+if args.plot:
+    inner = np.s_[1:-1, 1:-1, 0]
+    plane_and_profile(args.plot, "Temperature at z = 0", u[inner], exact[inner])

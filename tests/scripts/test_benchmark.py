@@ -67,5 +67,10 @@ def test_other_subjects(subject):
     assert "times ours" in output_of(2, SCRIPT, subject, "--sizes", 16, "--repeats", 1)
 
 
+def test_stencils():
+    output = output_of(2, SCRIPT, "stencils", "--sizes", 8, "--repeats", 1)
+    assert output.count("numba and mpi4py") == 5
+
+
 def test_everyday_programs():
     assert output_of(2, SCRIPT, "everyday", "--repeats", 1).count("times NumPy's") == 6

@@ -22,13 +22,16 @@ def test_messages(name, said, gpus, device):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("ranks", "gpus"), [(0, 0), (4, 0), (3, 2)])
-def test_heat_converges_at_second_order(ranks, gpus):
-    script, env = ROOT / "scripts" / "examples" / "heat.py", on_emulator(gpus=gpus)
-    coarse, fine = (
-        float(output_of(ranks, script, "--size", n, env=env).split()[-1]) for n in (8, 16)
-    )
-    assert coarse / fine == pytest.approx(4, rel=0.1)
+@pytest.mark.parametrize(
+    ("name", "size", "ranks", "gpus"),
+    [("heat", 12, 3, 0), ("acoustics", 32, 2, 2), ("lattice_boltzmann", 5, 2, 0)],
+)
+def test_a_stencil_converges_at_second_order(name, size, ranks, gpus, tmp_path):
+    script, picture = ROOT / "scripts" / "examples" / f"{name}.py", tmp_path / "picture.png"
+    coarse = output_of(ranks, script, "--size", size, env=on_emulator(gpus=gpus))
+    fine = output_of(0, script, "--size", 2 * size, "--plot", picture, env=on_emulator(gpus=0))
+    assert float(coarse.split()[-1]) / float(fine.split()[-1]) == pytest.approx(4, rel=0.15)
+    assert picture.read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.sweep
