@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .. import _device
@@ -11,6 +11,8 @@ from .._array import DistArray
 from .handles import cannot, current_trace, plain_array
 from .isolation import is_isolated
 from .symbols import Symbol
+
+_CONTAINERS = (tuple, list, dict)
 
 
 def is_array(value: object) -> bool:
@@ -35,25 +37,32 @@ def mapped(function: Callable[[object], object], value: Any) -> Any:
     return function(value)
 
 
-def leaves(value: Any) -> list[object]:
-    """What the tuples, lists and dicts of `value` hold, at any depth."""
-    if type(value) is not dict and not is_sequence(value):
-        return [value]
+def leaves(values: Iterable[Any]) -> list[object]:
+    """The `values`, with what they hold at any depth in the place of tuples, lists and dicts."""
     found: list[object] = []
-    for item in value.values() if type(value) is dict else value:
-        found += leaves(item) if isinstance(item, tuple | list | dict) else [item]
+    for value in values:
+        if isinstance(value, _CONTAINERS) and (type(value) is dict or is_sequence(value)):
+            found += leaves(value.values() if type(value) is dict else value)
+        else:
+            found.append(value)
     return found
 
 
+def may_change_plain(function: Callable[..., object], given: Sequence[object]) -> bool:
+    """Whether `function` could change a plain array among the `given` leaves of its arguments."""
+    others = [x for x in given if not isinstance(x, DistArray)]
+    harmless = [x for x in others if not _device.is_array(x)]
+    return len(harmless) == len(others) or not is_isolated(function, *harmless)
+
+
 def call_on_symbols(
-    function: Callable[..., object], args: tuple[object, ...], options: dict[str, object]
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    options: dict[str, object],
+    may_change: bool,
 ) -> object:
-    """What `function` returns in the current trace."""
-    trace, given = current_trace(), (args, options)
-    is_outermost = not trace.symbols and not trace.tape.arrays
-    if is_outermost and any(map(_device.is_array, leaves(given))):
-        others = mapped(lambda x: None if is_array(x) else x, given)
-        trace.may_change_plain = not is_isolated(function, others)
+    """What `function` returns in the current trace. Plain arrays that `may_change` are copied."""
+    trace = current_trace()
     copies: list[tuple[object, list[object]]] = []
 
     def traced(value: Any) -> Any:
@@ -61,8 +70,8 @@ def call_on_symbols(
             return Symbol._of(value, trace)
         if _device.is_array(value):
             plain_array(value)
-            return Symbol._of(value, trace, trace.may_change_plain or not is_outermost)
-        if not any(map(is_array, leaves(value))):
+            return Symbol._of(value, trace, may_change)
+        if not isinstance(value, _CONTAINERS) or not any(map(is_array, leaves([value]))):
             return value
         if type(value) is dict:
             copy: object = {name: traced(item) for name, item in value.items()}

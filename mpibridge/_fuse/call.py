@@ -10,14 +10,22 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from .. import _device
-from .._array import DistArray
-from .arguments import call_on_symbols, is_array, is_sequence, leaves, like, mapped
-from .drafting import CannotCompile
+from .._array import AnyArray, DistArray
+from .arguments import (
+    call_on_symbols,
+    is_array,
+    is_sequence,
+    leaves,
+    like,
+    mapped,
+    may_change_plain,
+)
+from .drafting import CannotCompile, Value
 from .explain import Explained, instead_of_running
 from .handles import values_of
 from .symbols import Symbol
 from .tape import root_of
-from .trace import Trace
+from .trace import Trace, run
 
 
 class Fused(Protocol):
@@ -76,20 +84,22 @@ def fuse(function: Callable[..., Any]) -> Fused:
 
     @functools.wraps(function)
     def fused(*args: object, out: object = None, **options: object) -> object:
-        for value in leaves((args, options, out)):
+        given = leaves((*args, *options.values()))
+        for value in given if out is None else leaves([*given, out]):
             if isinstance(value, Symbol):  # The call is part of the caller's trace.
                 value._check_alive()
-                return _delivered(call_on_symbols(function, args, options), out, is_last=False)
-        return _traced(Trace(), function, args, options, out)
+                return _delivered(call_on_symbols(function, args, options, True), out, False)
+        return _traced(Trace(run, may_change_plain(function, given)), function, args, options, out)
 
     def explain(*args: object, out: object = None, **options: object) -> str:
         given = inspect.signature(function).bind(*args, **options).arguments | {"out": out}
         names: dict[int, str] = {}
         for name, value in given.items():
-            for array in filter(is_array, leaves(value)):
+            for array in filter(is_array, leaves([value])):
                 names.setdefault(id(root_of(array)), name)  # type: ignore[arg-type]
+        may_change = may_change_plain(function, leaves([args, options]))
         try:
-            trace = Trace(functools.partial(instead_of_running, names))
+            trace = Trace(functools.partial(instead_of_running, names), may_change)
             _traced(trace, function, args, options, out)
         except Explained as text:
             return str(text)
@@ -107,28 +117,29 @@ def _traced(
     out: object,
 ) -> object:
     with trace:
-        returned = _delivered(call_on_symbols(function, args, options), out, is_last=True)
-        if returned is None or returned is out:
+        returned = call_on_symbols(function, args, options, trace.may_change_plain)
+        if returned is not None or out is not None:
+            returned = _delivered(returned, out, is_last=True)
+        if returned is out:
             trace.finish([])
-            return returned
-        given = set(map(id, leaves(out)))
-        arrays = [x for x in leaves(returned) if id(x) not in given and _is_array(x)]
-        if any(isinstance(x, Symbol) and x._value.mask for x in arrays):
-            trace.catch_up("it returns the elements that a mask chooses")
+            return out
+        given = () if out is None else set(map(id, leaves([out])))
+        arrays = [x for x in leaves([returned]) if _is_array(x) and id(x) not in given]
         new = [x for x in arrays if not _is_kept(x, trace)]
         values = values_of(new)[1]
-        made = zip(values, trace.finish(values), strict=True)
+        made = list(map(_as_returned, values, trace.finish(values)))[::-1]
 
         def result(x: Any) -> object:
-            if id(x) in given or not _is_array(x):
+            if not _is_array(x) or id(x) in given:
                 return x
-            if _is_kept(x, trace):
-                return x._real()
-            value, array = next(made)
-            is_number = value.is_scalar or (isinstance(array, np.ndarray) and not array.ndim)
-            return _device.put(array, "cpu")[()] if is_number else array
+            return x._real() if _is_kept(x, trace) else made.pop()
 
         return mapped(result, returned)
+
+
+def _as_returned(value: Value, array: AnyArray) -> object:
+    is_number = value.is_scalar or (not value.shape and isinstance(array, np.ndarray))
+    return _device.put(array, "cpu")[()] if is_number else array
 
 
 def _is_array(value: object) -> bool:
@@ -157,24 +168,25 @@ def _delivered(returned: Any, out: Any, is_last: bool) -> object:
 
 
 def _placed(returned: Any, out: Any, pairs: list[tuple[Symbol, object]]) -> object:
-    if is_sequence(returned):
+    if isinstance(returned, Symbol):
+        if returned._value.mask:
+            returned._trace.catch_up("it returns the elements that a mask chooses")
+    elif is_sequence(returned):
         outs = [None] * len(returned) if out is None else _one_for_each(out, len(returned))
         placed = [_placed(*pair, pairs) for pair in zip(returned, outs, strict=True)]
         return out if _is_array(out) else like(returned, placed)
-    if returned is None and out is None:
+    elif returned is None and out is None:
         return None
-    if not (_is_array(returned) or isinstance(returned, int | float | complex | np.generic)):
+    elif not (is_array(returned) or isinstance(returned, int | float | complex | np.generic)):
         raise TypeError(
             f"a fused function must return arrays or tuples of them, not {type(returned).__name__}."
         )
-    if is_sequence(out):
-        (out,) = _one_for_each(out, 1)
     if out is None:
         return returned
+    if is_sequence(out):
+        (out,) = _one_for_each(out, 1)
     if is_array(returned):
         returned = Symbol._standing_for(returned)
-    if isinstance(returned, Symbol) and returned._value.mask:
-        returned._trace.catch_up("it returns the elements that a mask chooses")
     pairs.append((Symbol._standing_for(out), returned))
     return out
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base import loops
+from .._geometry import access
 from .._geometry.boxes import volume
 from . import source
 from .formula import Formula, Operation
@@ -19,8 +22,8 @@ from .pieces import Blocks
 from .scheduling import Kernel
 from .source import Code, Row
 
-MOST_SMALL_POINTS = 2**15
-"""Up to this size a block's temporaries stay in the cache, and compiling would gain little."""
+MOST_SMALL_POINTS = 2**13
+"""Up to this size NumPy takes some microseconds a step, and compiling would gain little."""
 
 PASSES_PER_CALL = {"f": 16, "d": 12}
 """By dtype, the time that compiling a function such as ``exp`` loses, in simple NumPy passes.
@@ -30,6 +33,9 @@ NumPy has vector code for these functions, whereas numba calls the C library for
 
 MOST_COMPILED_SIZE = 1024
 """The largest formula that is compiled, by `_size`. It takes a few seconds."""
+
+MOST_PREFETCHED = 8
+"""With more fields than this, the loop's own loads keep the memory busy."""
 
 ARRAY_SIZE, LONG_SIZE = 4, 16
 """What an array and an operation of `_LONG` count in `_size`."""
@@ -98,7 +104,7 @@ class CompiledJobs:
         nests = [nest if _fits(nest, rows, sizes) else _point_by_point(nest) for nest in nests]
         depth = max(3, *(len(nest.axes) for nest in nests))  # So the same code serves most.
         self._owners = list(dict.fromkeys(owner for nest in nests for owner in nest.owners))
-        numbers = {owner: number for number, owner in enumerate(self._owners)}
+        numbers = {owner: number for number, owner in enumerate(self._owners, 1)}
         table = []
         for axes, owners, offsets in (nest.with_axes(depth) for nest in nests):
             table.append([axis.length for axis in axes])
@@ -107,20 +113,49 @@ class CompiledJobs:
                 table[-1] += [axis.strides[array] // size for axis in axes]
         self._table = np.array(table, np.int64)
         self._slots = [x.number for x in kernel.inputs if isinstance(x, Slot)]
-        code = Code(kernel.formula, depth - 1, rows, places_of(kernel))
+        code = Code(
+            kernel.formula, depth - 1, rows, places_of(kernel), _prefetched(kernel, largest, rows)
+        )
         self._record, self._function = code.numbers, _compiled(code)
 
     def on(self, blocks: Blocks, numbers: Sequence[object]) -> Callable[[slice], None]:
         """A function that runs some of the jobs on the arrays and numbers of a call."""
-        addresses = np.array([blocks[owner].ctypes.data for owner in self._owners], np.int64)  # type: ignore[union-attr]
         record = np.array([(*[numbers[slot] for slot in self._slots], 0)], self._record)
-        as_bytes = record.view(np.uint8)
-        return lambda jobs: self._function(self._table[jobs], addresses, as_bytes)
+        arrays = [record, *[blocks[owner] for owner in self._owners]]
+        return functools.partial(self._run, arrays, np.array([*map(_address, arrays)], np.int64))
+
+    def _run(self, kept_alive: object, addresses: NDArray[np.int64], jobs: slice) -> None:
+        self._function(self._table[jobs], addresses)
+
+
+def _address(block: object) -> int:
+    """NumPy's C interface has it right after the object's header. ``.ctypes`` is far slower."""
+    return ctypes.c_size_t.from_address(id(block) + object.__basicsize__).value
 
 
 def _rows(nest: Nest, sizes: Sequence[int]) -> tuple[Row, ...]:
     strides = zip(nest.with_axes(1).axes[-1].strides, sizes, strict=True)
     return tuple({0: Row.CONSTANT, size: Row.CONTIGUOUS}.get(n, Row.STRIDED) for n, size in strides)
+
+
+def _prefetched(kernel: Kernel, nest: Nest, rows: Sequence[Row]) -> tuple[int, ...]:
+    """A stencil's arrays that come from memory: of those in one field, the one furthest ahead.
+
+    The processor's own prefetching falls behind where each field is read in several places.
+    """
+    if not kernel.is_stencil:
+        return ()
+    foremost: dict[object, int] = {}
+    arrays = dict(zip(places_of(kernel), (*kernel.inputs, *kernel.outputs), strict=True))
+    for number in sorted(range(len(rows)), key=nest.offsets.__getitem__):
+        array = arrays[number]
+        if (
+            not isinstance(array, Slot)
+            and rows[number] is Row.CONTIGUOUS
+            and nest.owners[number] is array.memory
+        ):
+            foremost[array.memory, access.fixed_part(array.at)] = number
+    return tuple(sorted(foremost.values())) if len(foremost) <= MOST_PREFETCHED else ()
 
 
 def _fits(nest: Nest, rows: Sequence[Row], sizes: Sequence[int]) -> bool:

@@ -53,6 +53,10 @@ class Memory:
     reason: str = ""
     """Why an intermediate is stored."""
 
+    @functools.cached_property
+    def local_shape(self) -> Shape:
+        return self.home.layout.local_shape if self.home.layout else self.shape
+
     @property
     def partition(self) -> Partition | None:
         return self.home.layout._partition if self.home.layout else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +15,14 @@ from .._array.selection import index_of
 from .._device import Array
 from . import drafting
 from .drafting import Value, Variable
-from .tape import Tape
+from .tape import Tape, root_of
 from .trace import Trace
 
 _OUTSIDE = "Do that outside of the function, and pass the result in."
 _NUMBERS = frozenset({int, float, complex})
+
+holder = held.holder.get
+"""Gives this thread's trace."""
 
 
 def cannot(what: str, advice: str = _OUTSIDE) -> TypeError:
@@ -26,7 +30,7 @@ def cannot(what: str, advice: str = _OUTSIDE) -> TypeError:
 
 
 def current_trace() -> Trace:
-    if not isinstance(trace := held.holder.get(), Trace):
+    if not isinstance(trace := holder(), Trace):
         raise cannot("work that the function hands to another thread", "Do it in the same thread.")
     return trace
 
@@ -47,7 +51,7 @@ def plain_array(value: object) -> Array:
 
 def values_of(operands: Sequence[Any], is_power: bool = False) -> tuple[Trace, list[Value]]:
     """The trace, and what some symbols, numbers and arrays are on its tape."""
-    trace: Any = held.holder.get()
+    trace: Any = holder()
     tape, values = trace and trace.tape, []
     for operand in operands:
         if isinstance(operand, Handle) and operand._tape is tape and tape:
@@ -84,26 +88,27 @@ def _input(array: Any, trace: Trace, may_change: bool = False) -> Value:
     return trace.input(trace.snapshot(array) if may_change else array)
 
 
-def _is_linked(array: object) -> bool:
-    root = getattr(array, "_root", None)
-    return getattr(array if root is None else root, "_link", None) is not None
+def _is_linked(array: Any) -> bool:
+    return getattr(root_of(array), "_link", None) is not None
 
 
 class Handle:
     """The part of a symbol that is no arithmetic."""
 
-    __slots__ = ("__weakref__", "_source", "_tape", "_trace", "_value")
+    __slots__ = ("__weakref__", "_is_view", "_source", "_tape", "_trace", "_value")
 
     _trace: Trace
     _value: Value
     _tape: Tape | None
     """The tape that the value is on. None if each use has to look at the real array anew."""
     _source: Source | None
+    _is_view: bool
+    """Whether it is a view of its source, or of a variable."""
 
     @classmethod
     def _new(cls, trace: Trace, value: Value, source: Source | None = None) -> Self:
         self = object.__new__(cls)
-        self._trace, self._value, self._source = trace, value, source
+        self._trace, self._value, self._source, self._is_view = trace, value, source, False
         self._tape = None if source and source.is_volatile else trace.tape
         trace.symbols.append(self)
         return self
@@ -117,8 +122,9 @@ class Handle:
         is_own: bool = False,
     ) -> Self:
         """The symbol of a real array. One that `may_change` is copied at each use."""
-        source = Source(array, may_change, is_own)
-        return cls._new(trace, _input(array, trace), source)
+        source = Source(array, may_change, is_own, may_change or _is_linked(array))
+        value = trace.tape.number(array) if isinstance(array, np.generic) else trace.input(array)
+        return cls._new(trace, value, source)
 
     @classmethod
     def _standing_for(cls, target: object) -> Self:
@@ -143,13 +149,14 @@ class Handle:
 
     def _view(self, operation: Callable[..., Value], option: object) -> Self:
         """The symbol for a function of `drafting` that gives a view."""
-        if (trace := self._trace).tape is self._tape and held.holder.get() is trace:
+        if (trace := self._trace).tape is self._tape and holder() is trace:
             value = self._value
         else:
             self._check_alive()
             value = self._on_tape(trace := current_trace(), reads=False)
-        source = self._source and self._source.viewed
-        return self._new(trace, trace.tape.record(operation, value, option), source)
+        view = self._new(trace, trace.tape.record(operation, value, option), self._source)
+        view._is_view = True
+        return view
 
     def _on_tape(self, trace: Trace, reads: bool = True) -> Value:
         """Its value on the present tape of `trace`."""
@@ -159,7 +166,7 @@ class Handle:
             self._trace.catch_up("another fused function uses one of its arrays")
         assert self._source is not None
         value = _input(self._source.array, trace, self._source.may_change and reads)
-        if self._source.is_view:
+        if self._is_view:
             value = trace.tape.record(drafting.again, value, self._value)
         if self._trace is trace and not self._source.is_volatile:
             self._tape, self._value = trace.tape, value
@@ -176,7 +183,7 @@ class Handle:
             array = array[..., arrays[value.mask.value.variable]]
         elif value.is_scalar:
             array = _device.put(array, "cpu")[()]
-        self._source = Source(array, False, True, is_view=bool(value.place or value.part))
+        self._source = Source(array, False, True, False)
         if value.mask:
             self._value = _input(array, self._trace)
 
@@ -187,7 +194,7 @@ class Handle:
             self._trace.catch_up("another fused function uses one of its arrays")
         assert self._source is not None
         array, value = self._source.array, self._value
-        if not self._source.is_view:
+        if not self._is_view:
             return array
         if value.place is not None:
             order, index = index_of(value.place)
@@ -217,20 +224,16 @@ class Handle:
         trace.note_write(target, aliases, is_last)
 
 
+@dataclass(slots=True)
 class Source:
-    """The real array of a symbol, or the one that the symbol `is_view` of."""
+    """The real array of a symbol, or the one that it is a view of."""
 
-    __slots__ = ("array", "is_own", "is_view", "is_volatile", "may_change")
-
-    def __init__(self, array: Any, may_change: bool, is_own: bool, is_view: bool = False) -> None:
-        self.array, self.may_change, self.is_view = array, may_change, is_view
-        self.is_own = is_own
-        """Whether the function has made it."""
-        self.is_volatile = may_change or _is_linked(array)
-
-    @property
-    def viewed(self) -> Source:
-        return self if self.is_view else Source(self.array, self.may_change, self.is_own, True)
+    array: Any
+    may_change: bool
+    is_own: bool
+    """Whether the function has made it."""
+    is_volatile: bool
+    """Whether each use has to look at it anew, since it may change or go stale."""
 
     @property
     def whole(self) -> AnyArray:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, register_jitable
@@ -28,6 +29,54 @@ def pointer(
         return builder.gep(first, [args[1]])
 
     return types.CPointer(dtype.instance_type)(types.int64, types.int64, dtype), generate
+
+
+@intrinsic
+def advanced(typing: Context, row: types.CPointer, elements: types.Integer) -> Intrinsic:
+    """A pointer so many elements further on."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        return builder.gep(args[0], [args[1]])
+
+    return row(row, types.int64), generate
+
+
+@intrinsic
+def points_to_next_line(typing: Context, row: types.CPointer) -> Intrinsic:
+    """The number of elements before the first that starts a cache line."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        lacking = builder.neg(builder.ptrtoint(args[0], cgutils.intp_t))
+        size = context.get_abi_sizeof(context.get_data_type(row.dtype))
+        return builder.udiv(builder.urem(lacking, cgutils.intp_t(64)), cgutils.intp_t(size))
+
+    return types.int64(row), generate
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(
+    typing: Context, row: types.CPointer, index: types.Integer, lines: types.IntegerLiteral
+) -> Intrinsic:
+    """Ask for so many cache lines from ``row[index]`` on. No address can make it fail."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        first = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [first.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read_data_soon = [cgutils.int32_t(n) for n in (0, 3, 1)]
+        for line in range(lines.literal_value):
+            builder.call(
+                function, [builder.gep(first, [cgutils.intp_t(64 * line)]), *to_read_data_soon]
+            )
+        return context.get_dummy_value()
+
+    return types.none(row, types.int64, lines), generate
 
 
 @intrinsic

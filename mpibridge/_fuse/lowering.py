@@ -133,11 +133,7 @@ def _is_call(node: Node) -> bool:
 def _reason_to_store(node: Node, uses: set[tuple[Access, Shape]], cost: int) -> str:
     if node.home is None or not isinstance(node, Computed | Patched) or not uses:
         return ""
-    # Uses of other components or planes are no repeats.
-    parts = collections.Counter(
-        tuple(along.runs if along.axis is None else None for along in at) for at, _ in uses
-    )
-    offsets = max(parts.values())
+    offsets = max(collections.Counter(access.fixed_part(at) for at, _ in uses).values())
     if (offsets - 1) * cost > MOST_REPEATED_COST:
         return f"it is read at {offsets} offsets"
     is_broadcast = any(math.prod(shape) > math.prod(node.shape) for _, shape in uses)

@@ -268,7 +268,7 @@ def _allocated(memory: Memory) -> Array:
     empty = np.empty if gpu is None else _device.cupy().empty
     if layout is None:
         return empty(memory.shape, memory.dtype)
-    return layout._allocate(empty, layout.local_shape, memory.dtype)
+    return layout._allocate(empty, memory.local_shape, memory.dtype)
 
 
 @functools.cache

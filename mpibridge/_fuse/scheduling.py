@@ -50,6 +50,13 @@ class Kernel(NamedTuple):
     def arrays(self) -> list[Output | Load]:
         return [*self.outputs, *self.loads]
 
+    @property
+    def is_stencil(self) -> bool:
+        """Whether it reads one field at several offsets, or around a roll or a pad."""
+        fields = [(load.memory, access.fixed_part(load.at)) for load in self.loads]
+        is_cut = any(len(along.runs) > 1 for load in self.loads for along in load.at)
+        return is_cut or len(set(fields)) < len(fields)
+
     def box_of(self, rank: int) -> Box:
         return whole(self.shape) if self.boxes is None else self.boxes[rank]
 

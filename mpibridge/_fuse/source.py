@@ -1,7 +1,7 @@
 """A formula as the source of a loop for numba.
 
-The loop takes a table with a row for each job, the addresses of the blocks, and the bytes of the
-numbers. A row holds the lengths of the axes, and then for each array the position of its block
+The loop takes a table with a row for each job, and the addresses of a record of the numbers and of
+the blocks. A row holds the lengths of the axes, and then for each array the position of its block
 among the addresses, its offset from there in bytes, and its strides in elements.
 """
 
@@ -17,10 +17,13 @@ import numpy as np
 from .formula import DType, Formula, Operation
 from .tables import ARITHMETIC, EQUALITIES, ORDERINGS, TRANSCENDENTALS, WITHOUT_FRACTIONS, by_kind
 
-SIGNATURE = "void(int64[:, ::1], int64[::1], uint8[::1])"
+SIGNATURE = "void(int64[:, ::1], int64[::1])"
 
 MOST_JOINED_TERMS = 400
 """Statements that need not share a loop are not joined beyond this, so that each still compiles."""
+
+CACHE_LINE, CHUNK_POINTS, PREFETCH_POINTS = 64, 64, 256
+"""A row goes in chunks, before each of which it asks for the memory so many points ahead."""
 
 _LIBRARY_CALLS = frozenset({*TRANSCENDENTALS, "power", "float_power", "arctan2"})
 
@@ -131,6 +134,7 @@ class Code(NamedTuple):
     """Of each array. One that is written shares no element with another."""
     places: tuple[int | None, ...]
     """The array of each input, or None for a number, and then the array of each result."""
+    prefetched: tuple[int, ...]
 
     @property
     def numbers(self) -> np.dtype[np.void]:
@@ -152,9 +156,8 @@ def source(code: Code) -> str:
     """A module that defines the function ``loop``."""
     lines = [
         "import numpy as np",
-        "from mpibridge._fuse.intrinsics import load, pointer, scalar, select, store",
-        "from mpibridge._fuse.intrinsics import quotient, reciprocal, whole_power",
-        "def loop(jobs, addresses, numbers):",
+        "from mpibridge._fuse.intrinsics import *",
+        "def loop(jobs, addresses):",
     ]
     lines += ["    " * depth + line for depth, line in _body(code)]
     return "\n".join(lines) + "\n"
@@ -162,7 +165,7 @@ def source(code: Code) -> str:
 
 def _body(code: Code) -> Iterator[tuple[int, str]]:
     """Lines, each with its depth."""
-    formula, axes, rows, places = code
+    formula, axes, rows, places, prefetched = code
     dtypes, count, width = formula.dtypes, len(formula.inputs), axes + 3
     reads = {number: i for number, i in enumerate(places[:count]) if i is not None}
     results = zip(places[count:], formula.results, strict=True)
@@ -186,7 +189,7 @@ def _body(code: Code) -> Iterator[tuple[int, str]]:
 
     # numba compiles an index into a pointer far sooner than one into an array.
     yield 1, "bases = pointer(addresses.ctypes.data, 0, np.int64)"
-    yield 1, "table, record = jobs.ctypes.data, np.int64(numbers.ctypes.data)"
+    yield 1, "table, record = jobs.ctypes.data, bases[0]"
     offsets = (offset for _, offset, *_ in (code.numbers.fields or {}).values())
     for number in (number for number in range(count) if number not in reads):
         yield 1, f"v{number} = scalar(record + {next(offsets)}, {_type(dtypes[number])})"
@@ -194,17 +197,31 @@ def _body(code: Code) -> Iterator[tuple[int, str]]:
     yield 2, f"entries = pointer(table, job * {axes + 1 + len(rows) * width}, np.int64)"
     for i, row in enumerate(rows):
         yield 2, f"start{i} = bases[{entry(i, 0)}] + {entry(i, 1)}"
+        yield 2, f"next{i} = {entry(i, axes + 1)}"
         if row is Row.STRIDED:
             yield 2, f"stride{i} = {entry(i, axes + 2)}"
-    for axis in range(axes):
+    yield 2, f"length = entries[{axes}]"
+    for axis in range(axes - 1):
         yield axis + 2, f"for i{axis} in range(entries[{axis}]):"
-    depth = axes + 2
+    depth = axes + 1
     for i in range(len(rows)):
-        skipped = " + ".join(f"i{axis} * {entry(i, axis + 2)}" for axis in range(axes))
+        skipped = " + ".join(f"i{axis} * {entry(i, axis + 2)}" for axis in range(axes - 1))
         yield depth, f"row{i} = pointer(start{i}, {skipped}, {_stored(holds[i])})"
-    yield from ((depth, line) for line in loads(Row.CONSTANT))
-    yield depth, f"for k in range(entries[{axes}]):"
+    yield depth, f"for _ in range(entries[{axes - 1}]):"
     depth += 1
+    yield from ((depth, line) for line in loads(Row.CONSTANT))
+    if prefetched:
+        # The first chunk ends where a cache line does, so that few vectors straddle two.
+        yield depth, f"head = points_to_next_line(row{prefetched[0]})"
+        yield depth, f"for first in range(head - {CHUNK_POINTS}, length, {CHUNK_POINTS}):"
+        yield depth + 1, "if length > 1 and first >= 0:"
+        for i in prefetched:
+            lines = CHUNK_POINTS * holds[i].itemsize // CACHE_LINE
+            yield depth + 2, f"prefetch(row{i}, first + {PREFETCH_POINTS}, {lines})"
+        yield depth + 1, f"for k in range(max(first, 0), min(first + {CHUNK_POINTS}, length)):"
+    else:
+        yield depth, "for k in range(length):"
+    rows_depth, depth = depth, depth + 1 + bool(prefetched)
     yield from ((depth, line) for line in loads(Row.CONTIGUOUS, Row.STRIDED))
     for number, (operation, operands) in formula.numbered_steps():
         names = {x: f"v{i}" for x, i in zip("xyz", operands, strict=False)}
@@ -212,6 +229,8 @@ def _body(code: Code) -> Iterator[tuple[int, str]]:
         yield depth, f"v{number} = {_type(operation.gives)}({text})"
     for i, number in writes.items():
         yield depth, f"store({element(i)}, {_stored(dtypes[number])}(v{number}), {scopes[i]})"
+    for i in range(len(rows)):
+        yield rows_depth, f"row{i} = advanced(row{i}, next{i})"
 
 
 def _renamed(code: str, names: dict[str, str]) -> str:

@@ -19,7 +19,7 @@ from .._geometry.boxes import Shape
 from . import drafting
 from .drafting import CannotCompile
 from .formula import DType, Primitive
-from .handles import Handle, cannot, current_trace, values_of
+from .handles import Handle, cannot, current_trace, holder, values_of
 
 FUNCTIONS: dict[Callable[..., object], Callable[..., object]] = {}
 """What stands in for each of NumPy's functions that is no ufunc."""
@@ -67,9 +67,13 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[[Symbol, 
     """As the mixin's method, but without the detour through NumPy."""
 
     def method(self: Symbol, other: Any) -> Any:
-        trace, values = values_of((other, self) if is_reflected else (self, other))
+        trace = self._trace
+        if type(other) is Symbol and other._tape is self._tape is trace.tape and holder() is trace:
+            x, y = (other._value, self._value) if is_reflected else (self._value, other._value)
+        else:
+            trace, (x, y) = values_of((other, self) if is_reflected else (self, other))
         try:
-            return self._new(trace, trace.tape.record(drafting.call, ufunc, None, *values))
+            return self._new(trace, trace.tape.record(drafting.call, ufunc, None, x, y))
         except CannotCompile:
             return ufunc(other, self) if is_reflected else ufunc(self, other)
 
@@ -203,8 +207,12 @@ class Symbol(Handle, NDArrayOperatorsMixin):
 
     def _indexed(self, index: object) -> tuple[Symbol, object | None]:
         """The view that an index gives, and the mask that it ends with, if it does."""
+        if type(index) is int:
+            return self._view(drafting.indexed, (index,)), None
         entries = index if type(index) is tuple else (index,)
-        key = tuple(map(_hashable, entries))
+        key = tuple(
+            [(x.start, x.stop, x.step) if type(x) is slice else _other_entry(x) for x in entries]
+        )
         if _ARRAY not in key:
             return self._view(drafting.indexed, key), None
         # With both integers and slices before a mask, NumPy may put the mask's axis first.
@@ -274,19 +282,11 @@ class Symbol(Handle, NDArrayOperatorsMixin):
 _ARRAY = object()
 
 
-def _hashable(entry: Any) -> object:
-    """An entry of an index, with a tuple for a slice, and `_ARRAY` for what is not basic."""
-    if type(entry) is slice:
-        ends = entry.start, entry.stop, entry.step
-        if _PLAIN_ENDS.issuperset(map(type, ends)):
-            return ends
-        return tuple(None if end is None else operator.index(end) for end in ends)
+def _other_entry(entry: object) -> object:
+    """An entry of an index that is no slice, or `_ARRAY` if it is not basic."""
     if entry is None or entry is ... or type(entry) is int:
         return entry
     return int(entry) if isinstance(entry, np.integer) else _ARRAY
-
-
-_PLAIN_ENDS = frozenset({int, type(None)})
 
 
 def _has_ellipsis(index: object) -> bool:

@@ -155,8 +155,9 @@ def _in_buffer(buffer: Buffer, box: Box, tile: Box) -> Piece:
 
 
 def _cells(kernel: Kernel, box: Box, fetches: Fetches) -> list[Cell]:
-    cells = []
-    for cell in access.cells(box, [(load.at, load.memory.partition) for load in kernel.loads]):
+    """The longest rows come first, and so bring into the cache what the thin cells read."""
+    boxes, cells = access.cells(box, [(x.at, x.memory.partition) for x in kernel.loads]), []
+    for cell in sorted(boxes, key=lambda cell: extent(cell)[::-1], reverse=True):
         found = [
             fetches.piece(x, cell) if isinstance(x, Load) else (x, False) for x in kernel.inputs
         ]
@@ -166,15 +167,16 @@ def _cells(kernel: Kernel, box: Box, fetches: Fetches) -> list[Cell]:
 
 def _tiles(loop: Loop, kernel: Kernel, box: Box, is_delayed: bool) -> list[Box]:
     """The tiles of this rank's box, in their order."""
-    is_stencil = len({load.memory for load in kernel.loads}) < len(kernel.loads)
     is_buffered = is_delayed or any(output.reduction for output in kernel.outputs)
-    if not (is_stencil or is_buffered or len(loop.kernels) > 1):
+    if not (kernel.is_stencil or is_buffered or len(loop.kernels) > 1):
         return [box]
     axes = _slowest_first(kernel)
     shape, points = tuple(extent(box)[axis] for axis in axes), volume(box)
     size = max(TILE_POINTS, points // MOST_TILES)
     tiles = list(_geometry.tiles(shape, _geometry.tile_shape(shape, size)))
-    if not is_delayed and len(shape) > 2 and math.prod(shape[1:]) > 2 * STRIP_POINTS:
+    # The strips of several kernels would not lie on each other.
+    is_alone = len(loop.kernels) == 1 and not is_delayed
+    if is_alone and len(shape) > 2 and math.prod(shape[1:]) > 2 * STRIP_POINTS:
         strip = _geometry.tile_shape(shape[1:], STRIP_POINTS)
         tile = -(-size // math.prod(strip)), *strip
         tiles = sorted(_geometry.tiles(shape, tile), key=lambda tile: (tile[1:], tile[0]))

@@ -26,6 +26,10 @@ Runner = Callable[[Tape, Sequence[Value], str], list[AnyArray]]
 """It runs a tape with some results. The text says why that is before the function's end, if so."""
 
 
+_BLANK = Tape()
+"""The tape of a trace whose function has returned. Nothing is recorded on it."""
+
+
 class Recorded(Protocol):
     """What a trace needs of a symbol."""
 
@@ -47,10 +51,10 @@ class Trace:
         *("is_open", "may_change_plain", "symbols", "tape", "written"),
     )
 
-    def __init__(self, runner: Runner = run) -> None:
-        self._run, self.tape = runner, Tape()
+    def __init__(self, runner: Runner, may_change_plain: bool) -> None:
+        self._run, self.tape, self.is_open = runner, Tape(), True
         self.symbols: list[Any] = []
-        self.is_open = self.may_change_plain = True
+        self.may_change_plain = may_change_plain
         """Whether the function may change a plain array that it has used, under another name."""
         self.written: set[int] = set()
         """The ids of the arrays that own the memory which the function has assigned to."""
@@ -63,18 +67,18 @@ class Trace:
 
     def __exit__(self, *_: object) -> None:
         held.holder.reset(self._token)
-        self._end_tape()
+        self._end_tape(_BLANK)
         self.is_open, self.symbols = False, []
 
-    def _end_tape(self) -> Tape:
+    def _end_tape(self, following: Tape) -> Tape:
         while self._hidden:
             self._hidden.pop()._reveal()
-        tape, self.tape = self.tape, Tape()
+        tape, self.tape = self.tape, following
         return tape
 
     def finish(self, results: Sequence[Value]) -> list[AnyArray]:
         """Run what is left, and give each result as a new array."""
-        return self._run(self._end_tape(), results, "")
+        return self._run(self._end_tape(_BLANK), results, "")
 
     def catch_up(self, reason: str) -> None:
         references, self.symbols = list(map(weakref.ref, self.symbols)), []
@@ -83,7 +87,7 @@ class Trace:
         values = [symbol._value for symbol in live]
         values += [value.mask.value for value in values if value.mask]
         wholes = {x.variable: x.variable.whole for x in values if x.variable.memory is None}
-        tape = self._end_tape()
+        tape = self._end_tape(Tape())
         arrays = dict(zip(wholes, self._run(tape, [*wholes.values()], reason), strict=True))
         for symbol in live:
             symbol._settle(tape, arrays)

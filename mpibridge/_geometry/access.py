@@ -103,6 +103,11 @@ def of_place(place: Place) -> Access:
     )
 
 
+def fixed_part(access: Access) -> tuple[int | None, ...]:
+    """The indices that stay put. They tell one component or plane of an array from another."""
+    return tuple(along.runs[0].start if along.axis is None else None for along in access)
+
+
 def broadcast(access: Access, shape: Shape) -> Access:
     """The access to an operand of `shape`, from that to a result which it is broadcast to."""
     tracks = (fixed(0),) * (len(shape) - len(access)) + access[max(len(access) - len(shape), 0) :]

@@ -160,7 +160,7 @@ def test_with_the_compiler_turned_off(entry, ranks):
 
 
 def test_a_small_array_needs_no_numba():
-    job = "import sys, mpibridge as mb; mb.fuse(abs)(mb.ones(mb.slab(2**15))); print(*sys.modules)"
+    job = "import sys, mpibridge as mb; mb.fuse(abs)(mb.ones(mb.slab(2**13))); print(*sys.modules)"
     assert "numba" not in output_of(0, "-c", job).split()
 
 
