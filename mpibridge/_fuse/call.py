@@ -33,7 +33,8 @@ class Fused(Protocol):
 
     def __call__(self, *args: Any, **options: Any) -> Any: ...
     def __get__(self, instance: object, owner: type | None = None) -> Fused: ...
-    def explain(self, *args: Any, **options: Any) -> str: ...
+    def explain(self, *args: Any, **options: Any) -> str:
+        """The loops, stored intermediates and messages of such a call. Not collective."""
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
@@ -92,6 +93,7 @@ def fuse(function: Callable[..., Any]) -> Fused:
         return _traced(Trace(run, may_change_plain(function, given)), function, args, options, out)
 
     def explain(*args: object, out: object = None, **options: object) -> str:
+        """The loops, stored intermediates and messages of such a call. Not collective."""
         given = inspect.signature(function).bind(*args, **options).arguments | {"out": out}
         names: dict[int, str] = {}
         for name, value in given.items():
@@ -118,6 +120,8 @@ def _traced(
 ) -> object:
     with trace:
         returned = call_on_symbols(function, args, options, trace.may_change_plain)
+        if type(returned) is Symbol and out is None and returned._is_computed():
+            return _as_returned(returned._value, *trace.finish([returned._value]))
         if returned is not None or out is not None:
             returned = _delivered(returned, out, is_last=True)
         if returned is out:

@@ -11,11 +11,12 @@ import numpy as np
 from .. import _device
 from .._array import AnyArray, DistArray, held
 from .._array.links import is_indexed
+from .._array.planes import Plane
 from .._array.selection import index_of
 from .._device import Array
 from . import drafting
 from .drafting import Value, Variable
-from .tape import Tape, root_of
+from .tape import Tape
 from .trace import Trace
 
 _OUTSIDE = "Do that outside of the function, and pass the result in."
@@ -89,7 +90,9 @@ def _input(array: Any, trace: Trace, may_change: bool = False) -> Value:
 
 
 def _is_linked(array: Any) -> bool:
-    return getattr(root_of(array), "_link", None) is not None
+    if isinstance(array, DistArray):
+        return (array if array._root is None else array._root)._link is not None
+    return isinstance(array, Plane) and array._link is not None
 
 
 class Handle:
@@ -146,6 +149,11 @@ class Handle:
                 "an array that a fused function has kept from a call, which has no values",
                 "Return it from that call, and pass it to the next one as an argument.",
             )
+
+    def _is_computed(self) -> bool:
+        """Whether it is an ordinary new array on the present tape of this thread's trace."""
+        is_current = self._tape is self._trace.tape and holder() is self._trace
+        return is_current and self._source is None and self._value.mask is None
 
     def _view(self, operation: Callable[..., Value], option: object) -> Self:
         """The symbol for a function of `drafting` that gives a view."""
