@@ -110,6 +110,21 @@ def test_bundles_run_on_from_one_padded_row_into_the_next(monkeypatch, vector_by
         same(plan.forward(mb.DistArray(rows, plan.layout)), expected(a, **options))
 
 
+@pytest.mark.ranks(1, 2, 3)
+@pytest.mark.parametrize("vector_bytes", [32, 64])
+def test_long_rows_are_streamed_from_any_place_in_a_cache_line(monkeypatch, vector_bytes):
+    use_vectors_of(monkeypatch, vector_bytes)
+    stream_from(monkeypatch, 0)
+    a = sample((29, 260))
+    plan = mb.fft.Plan(mb.slab(a.shape), axes=[1])
+    uh = plan.forward(spread(a))
+    for start in range(9):
+        memory = guarded((plan.layout.local_shape[0], 272), float)
+        u = mb.DistArray(memory[:, start : start + 260], plan.layout)
+        same(plan.inverse(uh, out=u), a)
+        assert np.count_nonzero(memory) == u.local.size
+
+
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("dtype", ["f8", "c8"])
 @pytest.mark.parametrize("streamed_from", [0, 2**30])
@@ -197,7 +212,7 @@ def test_code_compiles_for_other_cpus(triple, cpu, features, machine):
     target = compiler.target_for(triple, cpu, features)
     kinds = [(Fourier.FORWARD, "c8"), (Fourier.REAL_TO_COMPLEX, "f8")]
     sweeps = [
-        Sweep(kind, 24, np.dtype(dtype), along_rows, True, not along_rows, ("source", "sink"))
+        Sweep(kind, 24, np.dtype(dtype), along_rows, True, True, ("source", "sink"))
         for (kind, dtype), along_rows in itertools.product(kinds, (True, False))
     ]
     for function in [Driver(), *sweeps]:

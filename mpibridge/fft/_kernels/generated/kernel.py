@@ -51,8 +51,8 @@ def sweeps_of(stage: Stage) -> list[Sweep]:
         along_rows = transform.axis == last_axis
         scales = stage.scale != 1 and transform.axis == max(stage.axes)
         is_first, is_last = transform is stage.transforms[0], transform is stage.transforms[-1]
-        streams = is_last and stage.bytes >= STREAMED_TO_PEERS_FROM and not along_rows
-        streams &= transform.kind in (Fourier.FORWARD, Fourier.INVERSE)
+        streams = is_last and stage.bytes >= STREAMED_TO_PEERS_FROM
+        streams &= along_rows or transform.kind in (Fourier.FORWARD, Fourier.INVERSE)
         outside = ("source",) * is_first + ("sink",) * is_last  # Between them lies the plane.
         prefetched = outside if stage.bytes >= PREFETCHED_FROM else ()
         found.append(

@@ -85,7 +85,7 @@ def _prefetching(code: Code, *ends: Rows | Columns) -> Passes:
 
 def _along_rows(code: Code, sweep: Sweep) -> None:
     task, start, end, scale = _ends(code, sweep)
-    source, sink = Rows(code, start), Rows(code, end)
+    source, sink = Rows(code, start), Rows(code, end, task["streams"] if sweep.streams else None)
     line, count = lines.spare_line(code, sweep), task["lines"]
     passes = _prefetching(code, source, sink)
 
