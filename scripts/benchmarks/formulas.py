@@ -46,7 +46,29 @@ def compare(title, runs, out, args):
     mb.print(f"  allocated at most, in blocks: {' and '.join(peaks)}")
 
 
+def compare_small(args, calls=100):
+    """What a call costs in Python shows on a small array."""
+    u, v, w = (mb.random.normal(mb.slab((200, 200)), seed=i, device="cpu") for i in range(3))
+
+    def five(u, v, w):
+        return ((u * v + w) * 2 - u) * v
+
+    def repeatedly(function, *arrays):
+        for _ in range(calls):
+            function(*arrays)
+
+    fused, blocks = mb.fuse(five), (u.local, v.local, w.local)
+    np.testing.assert_array_equal(fused(u, v, w).local, five(*blocks))
+    runs = {
+        "fused": (lambda: None, lambda: repeatedly(fused, u, v, w)),
+        "NumPy": (lambda: None, lambda: repeatedly(five, *blocks)),
+    }
+    mb.print(f"{calls} calls of a formula of five operations at 200²")
+    show(medians(runs, u.layout.comm, args.repeats))
+
+
 def run(args):
+    compare_small(args)
     for n in args.sizes or [128]:
         compare_all(getattr(mb, args.layout)((n, n, n)), args)
 

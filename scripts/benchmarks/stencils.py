@@ -108,7 +108,7 @@ def devito_wave(n):
     u.data[:] = 1
     update = devito.Eq(u.forward, 2 * u - u.backward + C * u.laplace, subdomain=grid.interior)
     operator = devito.Operator(update)
-    arguments = operator.arguments(time_M=2)
+    arguments = operator.arguments(time_m=1, time_M=2)
     values = [arguments[parameter.name] for parameter in operator.parameters]
     return {"Devito": lambda: operator.cfunction(*values)}
 
