@@ -129,14 +129,14 @@ def _traced(
             return out
         given = () if out is None else set(map(id, leaves([out])))
         arrays = [x for x in leaves([returned]) if _is_array(x) and id(x) not in given]
-        new = [x for x in arrays if not _is_kept(x, trace)]
-        values = values_of(new)[1]
+        kept = {id(x) for x in arrays if _is_kept(x, trace)}
+        values = values_of([x for x in arrays if id(x) not in kept])[1]
         made = list(map(_as_returned, values, trace.finish(values)))[::-1]
 
         def result(x: Any) -> object:
             if not _is_array(x) or id(x) in given:
                 return x
-            return x._real() if _is_kept(x, trace) else made.pop()
+            return x._real() if id(x) in kept else made.pop()
 
         return mapped(result, returned)
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import _device
 from .._array import AnyArray, DistArray, held
-from .._array.links import is_indexed
 from .._array.planes import Plane
 from .._array.selection import index_of
 from .._device import Array
@@ -125,9 +124,11 @@ class Handle:
         is_own: bool = False,
     ) -> Self:
         """The symbol of a real array. One that `may_change` is copied at each use."""
-        source = Source(array, may_change, is_own, may_change or _is_linked(array))
         value = trace.tape.number(array) if isinstance(array, np.generic) else trace.input(array)
-        return cls._new(trace, value, source)
+        slot = value.variable.memory and value.variable.memory.slot
+        whole = trace.tape.arrays[slot] if isinstance(slot, int) else array
+        is_volatile = may_change or _is_linked(array)
+        return cls._new(trace, value, Source(array, whole, may_change, is_own, is_volatile))
 
     @classmethod
     def _standing_for(cls, target: object) -> Self:
@@ -191,7 +192,7 @@ class Handle:
             array = array[..., arrays[value.mask.value.variable]]
         elif value.is_scalar:
             array = _device.put(array, "cpu")[()]
-        self._source = Source(array, False, True, False)
+        self._source = Source(array, array, may_change=False, is_own=True, is_volatile=False)
         if value.mask:
             self._value = _input(array, self._trace)
 
@@ -206,7 +207,7 @@ class Handle:
             return array
         if value.place is not None:
             order, index = index_of(value.place)
-            whole: Any = self._source.whole
+            whole = self._source.whole
             array = (whole if order == sorted(order) else whole.transpose(order))[(*index, ...)]
         return getattr(array, value.part) if value.part else array
 
@@ -237,19 +238,10 @@ class Source:
     """The real array of a symbol, or the one that it is a view of."""
 
     array: Any
+    whole: Any
+    """The input that the array is, or is a view of. The places of values count within that."""
     may_change: bool
     is_own: bool
     """Whether the function has made it."""
     is_volatile: bool
     """Whether each use has to look at it anew, since it may change or go stale."""
-
-    @property
-    def whole(self) -> AnyArray:
-        """The input in which the places of its views count."""
-        array = self.array
-        is_view = isinstance(array, DistArray) and array._root is not None
-        return (
-            array._root
-            if is_view and is_indexed(array) and _device.writeable(array._local)
-            else array
-        )

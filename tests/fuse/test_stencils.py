@@ -266,6 +266,21 @@ def test_an_argument_under_another_name():
     same(host(mb.fuse(step)(plain[0], box)), results[1])
 
 
+@pytest.mark.ranks(1, 2)
+def test_an_argument_that_was_assigned_to_is_returned_as_it_is():
+    def step(inner, v):
+        inner += v[1:]
+        return 2 * inner, inner, inner[1:], v
+
+    (u, v), (a, b) = arguments(wave, mb.slab(SHAPE))
+    given = u[1:]
+    got, expected = mb.fuse(step)(given, v), step(a[1:], b.copy())
+    assert got[1] is given
+    got[2][...] = expected[2][...] = got[3][...] = expected[3][...] = 7
+    for result, wanted in zip([*got, u, v], [*expected, a, b], strict=True):
+        same(result, wanted)
+
+
 @pytest.mark.ranks(1, 3)
 def test_arguments_that_overlap_in_other_ways():
     def step(z, real, flat):
