@@ -227,7 +227,8 @@ def test_a_long_formula_is_quick(monkeypatch, tmp_path, steps, step, is_compiled
         same(mb.fuse(formula)(a), formula(a))
 
 
-@pytest.mark.ranks(1, 2, 3)
+@pytest.mark.sweep
+@pytest.mark.ranks(2)
 @pytest.mark.backends("cpu")
 def test_a_formula_without_end_is_refused():
     def forever(x):
