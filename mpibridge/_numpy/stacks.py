@@ -22,7 +22,7 @@ from .._array.layout import check_same_particles
 from .._device import Array
 from .._geometry import alignment
 from .._geometry.boxes import Box, Boxes, Partition, Shape
-from .placing import keeping_whole, partition_of, placed, read_boxes, wrapped
+from .placing import keeping_whole, partition_of, placed, read_boxes
 
 OfBlocks = Callable[..., Array | tuple[Array, ...]]
 
@@ -85,13 +85,16 @@ class Loop:
         whole = tuple(lengths.get(axis, n) for axis, n in enumerate(shape))
         return self.partition.renumber(whole, places)
 
+    def wrap(self, block: Array, core: Shape) -> DistArray:
+        layout = self._leader._layout._with(self.partition_with(block.shape, core))
+        return DistArray._wrap(layout._arrange(block, self._leader.xp.ascontiguousarray), layout)
+
     def result(self, block: Array, core: Sequence[int]) -> Outcome:
         """The array of these blocks: as the first operand lies, if it has its shape. Collective."""
-        partition = self.partition_with(block.shape, normalize_axis_tuple(core, block.ndim))
-        if not partition.split:
-            return self._leader._result(block, partition)
-        result = wrapped(self._leader, _device.xp_of(block).ascontiguousarray(block), partition)
-        home = partition_of(self._first)
+        core = normalize_axis_tuple(core, block.ndim)
+        if not self.partition.split:
+            return self._leader._result(block, self.partition_with(block.shape, core))
+        result, home = self.wrap(block, core), partition_of(self._first)
         return placed(result, home) if home.shape == result.shape and home.split else result
 
 
@@ -132,7 +135,7 @@ def on_blocks(
     loop, u = Loop(name, stacks), next(distributed([stack.array for stack in stacks]))
     blocks = [loop.block(stack) for stack in stacks]
     with u._layout._group.agreeing(name):
-        if u.device == "gpu" and on_gpu and all(block.size for block in blocks):
+        if u.device == "gpu" and on_gpu and loop.shape and all(block.size for block in blocks):
             function(*map(_empty_stack, stacks))  # For NumPy's own errors.
             returned = on_gpu(*blocks)
         else:

@@ -23,6 +23,7 @@ from mpibridge.linalg._lanes import (
 )
 
 LANES, PERIODIC, MOST_GROWTH, MOST_DOUBT = 32, False, 1.0, 1.0
+SQUARE = SIDE * SIDE
 
 Places = NDArray[np.int64]
 
@@ -45,6 +46,7 @@ def load(tile: Numbers, memory: Numbers, starts: Places, step: int) -> None:
     in_squares = n // SIDE * SIDE if step == 1 and gaps.all() else 0
     for w in range(0, LANES, SIDE):
         for i in range(0, in_squares, SIDE):
+            prefetch(memory, starts[w] + (n + i) * SIDE, SQUARE)  # Of the next group's lines
             transpose(tile, i * LANES + w, LANES, memory, starts[w] + i, gaps[w // SIDE])
     for i in range(in_squares, n):
         for w in range(0, LANES, SIDE):
@@ -69,12 +71,6 @@ def store(tile: Numbers, memory: Numbers, starts: Places, step: int) -> None:
                 continue
             for k in range(w, min(w + SIDE, LANES)):
                 memory[np.uint64(starts[k] + i * step)] = tile[np.uint64(i * LANES + k)]
-
-
-@register_jitable
-def look_ahead(memory: Numbers, start: int, step: int, i: int) -> None:
-    if start:
-        prefetch(memory, start + i * (LANES if step == 1 else step), LANES)
 
 
 def loop(
@@ -108,7 +104,6 @@ def loop(
         if solves:
             load(values, rhs, places[3], steps[3])
         at = bundle if is_part else 0
-        ahead = min(bundle + LANES, starts.shape[1] - 1)
         c, g = read(known[0], at, LANES), read(known[1], at, LANES)
         f, s = read(known[2], at, LANES), read(known[3], at, LANES)
         doubt, drift = real(read(known[4], at, LANES)), real(read(known[5], at, LANES))
@@ -117,12 +112,6 @@ def loop(
 
         for i in range(n):
             row, is_last = i * LANES, has_last and i == n - 1
-            # The next bundle comes from memory while this one is computed.
-            look_ahead(lower, starts[0, ahead], steps[0], i)
-            look_ahead(diagonal, starts[1, ahead], steps[1], i)
-            look_ahead(upper, starts[2, ahead], steps[2], i)
-            look_ahead(rhs, starts[3, ahead], steps[3], i)
-            look_ahead(x, starts[4, ahead], steps[4], i)
             left = read(lowers, row, LANES) if PERIODIC or i or not has_first else zero
             right = read(uppers, row, LANES) if PERIODIC or not is_last else zero
             middle = read(diagonals, row, LANES)

@@ -62,7 +62,7 @@ class _Problem:
         check_floating(dtype := self.residual.dtype)
         self.b, self.x = (v.astype(dtype, copy=False) for v in (self.b, self.x))
         (self.b_norm,) = self.fields.norms(self.b)
-        self.tolerance = max(atol, rtol * self.b_norm)
+        self.tolerance = max(atol, rtol * self.b_norm) if self.b_norm < math.inf else math.nan
 
     def A(self, vector: Array) -> Array:
         return self._applied(self._A, "A", vector)

@@ -97,10 +97,8 @@ def solve_tridiagonal(
         )
         if not rhs.size:
             return deliver(allocated(rhs, partition_of(rhs), dtype), out)
-        if (
-            rhs.size // rhs.shape[axis] < rhs._layout._group.size
-            and axis in partition_of(rhs).split
-        ):
+        has_few_lines = rhs.size // rhs.shape[axis] < rhs._layout._group.size
+        if rhs.ndim == 1 or (has_few_lines and axis in partition_of(rhs).split):
             return deliver(system.solve_in_turn(rhs), out)
         return system.solve_whole_lines(rhs, out)
 
@@ -168,7 +166,7 @@ class _System:
         corner = [start for start, _ in loop.box]
         if out is None or not is_direct:
             self._check(rhs, sweep(bands_as(x.shape), sides, part, state), corner)
-            return deliver(loop.result(x, [axis]), out)
+            return deliver(placed(loop.wrap(x, (axis,)), partition_of(rhs)), out)
         # Nothing is written into `out` before the pivots of all ranks are known to be sound.
         line = tuple(n if a == axis else min(n, 1) for a, n in enumerate(x.shape))
         distinct = np.broadcast_shapes(line, *(band.shape for band in bands))

@@ -36,7 +36,7 @@ def show_times(title, ways, comm, repeats):
     show(medians({name: (lambda: None, way) for name, way in ways.items()}, comm, repeats))
 
 
-def compare_solves(n, axis, are_full, repeats):
+def compare_solves(n, axis, are_full, has_out, repeats):
     layout = mb.slab((n,) * 3)
     rhs, lower, diagonal, upper = (
         mb.random.uniform(layout, seed=s, device="cpu") for s in range(4)
@@ -46,16 +46,16 @@ def compare_solves(n, axis, are_full, repeats):
         lower = upper = np.linspace(0, 1, n).reshape(-1, *[1] * (2 - axis))
     bands, x, y = (lower, diagonal, upper), np.empty_like(rhs), np.empty_like(rhs)
     ways = {
-        "mpibridge": lambda: solve_tridiagonal(*bands, rhs, axis=axis, out=x),
+        "mpibridge": lambda: solve_tridiagonal(*bands, rhs, axis=axis, out=x if has_out else None),
         "a numba loop": loop_over(
             [getattr(b, "local", b) for b in bands], rhs.local, y.local, axis
         ),
     }
-    for way in ways.values():
-        way()
-    mb.testing.assert_allclose(x, y, atol=1e-12)
+    ours, _ = (way() for way in ways.values())
+    mb.testing.assert_allclose(ours, y, atol=1e-12)
     varying = "three bands" if are_full else "the diagonal"
-    show_times(f"{n}³ along axis {axis}, {varying} varying", ways, layout.comm, repeats)
+    title = f"{n}³ along axis {axis}, {varying} varying, {'with' if has_out else 'no'} out="
+    show_times(title, ways, layout.comm, repeats)
 
 
 def poisson_bands(n, axis):
@@ -113,6 +113,6 @@ def compare_poisson(n, with_peer, repeats):
 def run(args):
     for n in args.sizes or [256]:
         for axis in (1, 2):
-            for are_full in (False, True):
-                compare_solves(n, axis, are_full, args.repeats)
+            for are_full, has_out in [(False, True), (True, False), (True, True)]:
+                compare_solves(n, axis, are_full, has_out, args.repeats)
         compare_poisson(n, "mpi4py-fft" in args.peers, args.repeats)

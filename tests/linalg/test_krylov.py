@@ -143,6 +143,8 @@ def test_hopeless_and_trivial_systems_end_at_once(name):
     for factor in (np.nan, 0):
         assert solve(lambda v, f=factor: calls.append(v) or f * v, u)[1] == 10_000
     assert len(calls) <= 6
+    with np.errstate(invalid="ignore"):
+        assert solve(lambda v: v, np.inf * u)[1] == 10_000
     x, info = solve(lambda v: v, 0 * u, u)
     assert (info, x.any()) == (0, False)
     x, info = solve(lambda v: v, mb.ones(mb.slab((0, 2))))

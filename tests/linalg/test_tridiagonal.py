@@ -117,6 +117,8 @@ def test_corners_that_do_not_count_integers_and_overlaps():
     same(solve_tridiagonal(1, 4, 1, spread(a[0])), right[0])
     same(solve_tridiagonal(1, 4, 1, spread(a[:0])), right[:0])
     same(solve_tridiagonal(1, 4, 1, spread(a[:, :0])), right[:, :0])
+    unsplit = mb.coordinates(mb.slab((5, 4)), 4)[1]
+    same(solve_tridiagonal(1, 4, 1, unsplit), expected(1.0, 4, 1, np.arange(4)[None]))
     u, diagonal = spread(a.astype(float)), mb.full(mb.slab(a.shape), 4.0)
     same(solve_tridiagonal(1, diagonal, 1, u, out=diagonal), right)
     solve_tridiagonal(1, 4, 1, u[:-1], out=u[1:])

@@ -72,5 +72,10 @@ def test_stencils():
     assert output.count("numba and mpi4py") == 5
 
 
+def test_walls():
+    output = output_of(2, SCRIPT, "walls", "--sizes", 8, "--repeats", 1, "--peers")
+    assert output.count("times ours") == 6
+
+
 def test_everyday_programs():
     assert output_of(2, SCRIPT, "everyday", "--repeats", 1).count("times NumPy's") == 6
