@@ -338,6 +338,10 @@ def check_array(
 ) -> DistArray:
     """Make sure that the argument `name` is a `DistArray`, with whichever properties are given."""
     if not isinstance(u, DistArray):
+        if hasattr(type(u), "_is_traced"):
+            raise TypeError(
+                "mpibridge.fuse cannot fuse this call. Make it between fused functions."
+            )
         raise TypeError(
             f"{name} must be a DistArray, not {type(u).__name__}. "
             "Wrap a block with mpibridge.DistArray, or share out an array with mpibridge.scatter. "

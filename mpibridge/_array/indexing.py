@@ -38,6 +38,8 @@ class Indexing(Base):
         """Read by global index, as in NumPy. Collective, except for slices with positive steps."""
         selection = select(self._layout, key)
         if selection is None:
+            if (symbol := _symbol_in(None, key)) is not None:
+                return symbol._standing_for(self)[key]
             if masked := masks.masked_view(self, key):
                 return masks.read(*masked)
             return dispatch("indexing with arrays", operator.getitem, (self, key), {})
@@ -94,13 +96,12 @@ class Indexing(Base):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Assign by global index, as in NumPy. Collective."""
-        if hasattr(type(value), "_is_traced"):  # A fused function has captured this array.
-            value._standing_for(self)[key] = value
-            return
         if self._layout._migration and isinstance(value, Base):
             check_same_particles([self._layout, value._layout])
         selection, link = select(self._layout, key), root_of(self)._link
-        if selection is not None and link is not None and link.is_stale and is_indexed(self):
+        if (symbol := _symbol_in(value, key if selection is None else None)) is not None:
+            symbol._standing_for(self)[key] = value
+        elif selection is not None and link is not None and link.is_stale and is_indexed(self):
             link.assign_past(within(self, selection.place), value)
         elif selection is not None:
             _assign(self, value, selection)
@@ -108,6 +109,16 @@ class Indexing(Base):
             masks.assign(*masked, value)
         else:
             dispatch("assigning through arrays", operator.setitem, (self, key, value), {})
+
+
+def _symbol_in(value: object, key: object) -> Any:
+    """The value or an entry of the index, if that is the symbol of a fused function's array."""
+    if hasattr(type(value), "_is_traced"):
+        return value
+    entries = key if type(key) is tuple else (key,)
+    return (
+        None if key is None else next((x for x in entries if hasattr(type(x), "_is_traced")), None)
+    )
 
 
 def linked(copy: Base | Array, source: Base, link: Link) -> Outcome:

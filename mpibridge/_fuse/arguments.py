@@ -11,6 +11,7 @@ from .._array import DistArray
 from .handles import cannot, current_trace, plain_array
 from .isolation import is_isolated
 from .symbols import Symbol
+from .trace import Trace
 
 _CONTAINERS = (tuple, list, dict)
 
@@ -62,25 +63,10 @@ def call_on_symbols(
     may_change: bool,
 ) -> object:
     """What `function` returns in the current trace. Plain arrays that `may_change` are copied."""
-    trace = current_trace()
-    copies: list[tuple[object, list[object]]] = []
-
-    def traced(value: Any) -> Any:
-        if isinstance(value, DistArray):
-            return Symbol._of(value, trace)
-        if _device.is_array(value):
-            plain_array(value)
-            return Symbol._of(value, trace, may_change)
-        if not isinstance(value, _CONTAINERS) or not any(map(is_array, leaves([value]))):
-            return value
-        if type(value) is dict:
-            copy: object = {name: traced(item) for name, item in value.items()}
-        else:
-            copy = like(value, [traced(item) for item in value])
-        copies.append((copy, _contents(copy)))
-        return copy
-
-    returned = function(*map(traced, args), **{name: traced(x) for name, x in options.items()})
+    trace, copies = current_trace(), list[tuple[object, list[object]]]()
+    symbols = [_traced(x, trace, may_change, copies) for x in (*args, *options.values())]
+    named = dict(zip(options, symbols[len(args) :], strict=True)) if options else options
+    returned = function(*symbols[: len(args)], **named)
     for copy, before in copies:
         now = _contents(copy)
         if len(now) != len(before) or not all(map(operator.is_, now, before)):
@@ -89,6 +75,25 @@ def call_on_symbols(
                 "Return the new values, and store them after the call.",
             )
     return returned
+
+
+def _traced(
+    value: Any, trace: Trace, may_change: bool, copies: list[tuple[object, list[object]]]
+) -> Any:
+    """An argument with symbols for its arrays. `copies` gets each new container and its items."""
+    if isinstance(value, DistArray):
+        return Symbol._of(value, trace)
+    if _device.is_array(value):
+        plain_array(value)
+        return Symbol._of(value, trace, may_change)
+    if not isinstance(value, _CONTAINERS) or not any(map(is_array, leaves([value]))):
+        return value
+    if type(value) is dict:
+        copy: object = {name: _traced(x, trace, may_change, copies) for name, x in value.items()}
+    else:
+        copy = like(value, [_traced(x, trace, may_change, copies) for x in value])
+    copies.append((copy, _contents(copy)))
+    return copy
 
 
 def _contents(container: Any) -> list[object]:

@@ -22,7 +22,6 @@ from .arguments import (
 )
 from .drafting import CannotCompile, Value
 from .explain import Explained, instead_of_running
-from .handles import values_of
 from .symbols import Symbol
 from .tape import root_of
 from .trace import Trace, run
@@ -127,16 +126,22 @@ def _traced(
         if returned is out:
             trace.finish([])
             return out
-        given = () if out is None else set(map(id, leaves([out])))
-        arrays = [x for x in leaves([returned]) if _is_array(x) and id(x) not in given]
-        kept = {id(x) for x in arrays if _is_kept(x, trace)}
-        values = values_of([x for x in arrays if id(x) not in kept])[1]
-        made = list(map(_as_returned, values, trace.finish(values)))[::-1]
+        symbols = [x for x in leaves([returned]) if isinstance(x, Symbol)]
+        variables = [x._value.variable for x in symbols if x._source is None]
+        if len(set(variables)) < len(variables) or any(x._trace is not trace for x in symbols):
+            for symbol in symbols:
+                symbol._check_alive()
+            trace.catch_up("it returns two views of one array")
+        new = [x for x in symbols if x._source is None and x._trace is trace]
+        values = [symbol._value for symbol in new]
+        arrays = dict(
+            zip(map(id, new), map(_as_returned, values, trace.finish(values)), strict=True)
+        )
 
-        def result(x: Any) -> object:
-            if not _is_array(x) or id(x) in given:
+        def result(x: object) -> object:
+            if not isinstance(x, Symbol):
                 return x
-            return x._real() if id(x) in kept else made.pop()
+            return arrays[id(x)] if id(x) in arrays else x._real()
 
         return mapped(result, returned)
 
@@ -148,12 +153,6 @@ def _as_returned(value: Value, array: AnyArray) -> object:
 
 def _is_array(value: object) -> bool:
     return isinstance(value, Symbol) or is_array(value)
-
-
-def _is_kept(value: object, trace: Trace) -> bool:
-    """Whether a real array is returned as it is: one that the function has made or assigned to."""
-    source = value._source if isinstance(value, Symbol) else None
-    return source is not None and (source.is_own or id(source.whole) in trace.written)
 
 
 def _delivered(returned: Any, out: Any, is_last: bool) -> object:

@@ -106,6 +106,7 @@ def _new(node: Node, home: Home, mask: Mask | None = None, is_scalar: bool = Fal
 
 def _home_of(values: Sequence[Value], target: Value | None = None) -> Home:
     """That of an elementwise result, as the operators find it."""
+    _mask_of(values)
     values = [*[target] * (target is not None), *values]  # type: ignore[list-item]
     groups = {value.home.group for value in values} - {None}
     layouts = [value.home.layout for value in values if value.home.layout]
@@ -186,9 +187,9 @@ def converted(draft: Draft, value: Value, dtype: DType) -> Value:
 
 
 def filled(draft: Draft, like: Value, filling: Value, dtype: DType) -> Value:
-    _check_fit(filling.shape, like.shape)
-    if like.mask or (filling.home.group or filling.home.layout):
+    if like.mask or filling.mask or filling.home.group:
         raise CannotCompile
+    _check_fit(filling.shape, like.shape)
     return _new(Mapped(promotion.cast(draft.operand(filling), dtype), like.shape), like.home)
 
 
@@ -222,7 +223,12 @@ def element(draft: Draft, value: Value) -> Value:
 
 def masked(draft: Draft, value: Value, mask: Value) -> Value:
     """The elements that a mask of the last axes chooses."""
-    if mask.dtype != bool or not mask.shape or value.shape[-len(mask.shape) :] != mask.shape:
+    if (
+        mask.mask
+        or mask.dtype != bool
+        or not mask.shape
+        or value.shape[-len(mask.shape) :] != mask.shape
+    ):
         raise CannotCompile
     home = _home_of([value, mask])
     origin = draft.node_of(mask.variable), access.of_place(mask.place) if mask.place else None
@@ -305,7 +311,7 @@ def assign(
     draft: Draft, target: Value, source: Value, is_out: bool, aliases: tuple[Variable, ...]
 ) -> None:
     """``target[...] = source``. If it `is_out`, the rules are those of a ufunc's ``out=``."""
-    if target.mask:
+    if target.mask or source.mask:
         raise CannotCompile
     _check_assignment(target, source, is_out)
     node = draft.operand(source)

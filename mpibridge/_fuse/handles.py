@@ -116,19 +116,13 @@ class Handle:
         return self
 
     @classmethod
-    def _of(
-        cls,
-        array: AnyArray | np.generic,
-        trace: Trace,
-        may_change: bool = False,
-        is_own: bool = False,
-    ) -> Self:
+    def _of(cls, array: AnyArray | np.generic, trace: Trace, may_change: bool = False) -> Self:
         """The symbol of a real array. One that `may_change` is copied at each use."""
         value = trace.tape.number(array) if isinstance(array, np.generic) else trace.input(array)
         slot = value.variable.memory and value.variable.memory.slot
         whole = trace.tape.arrays[slot] if isinstance(slot, int) else array
         is_volatile = may_change or _is_linked(array)
-        return cls._new(trace, value, Source(array, whole, may_change, is_own, is_volatile))
+        return cls._new(trace, value, Source(array, whole, may_change, is_volatile))
 
     @classmethod
     def _standing_for(cls, target: object) -> Self:
@@ -192,7 +186,7 @@ class Handle:
             array = array[..., arrays[value.mask.value.variable]]
         elif value.is_scalar:
             array = _device.put(array, "cpu")[()]
-        self._source = Source(array, array, may_change=False, is_own=True, is_volatile=False)
+        self._source = Source(array, array, may_change=False, is_volatile=False)
         if value.mask:
             self._value = _input(array, self._trace)
 
@@ -241,7 +235,5 @@ class Source:
     whole: Any
     """The input that the array is, or is a view of. The places of values count within that."""
     may_change: bool
-    is_own: bool
-    """Whether the function has made it."""
     is_volatile: bool
     """Whether each use has to look at it anew, since it may change or go stale."""

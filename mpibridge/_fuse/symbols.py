@@ -20,6 +20,7 @@ from . import drafting
 from .drafting import CannotCompile
 from .formula import DType, Primitive
 from .handles import Handle, cannot, current_trace, holder, values_of
+from .trace import Trace
 
 FUNCTIONS: dict[Callable[..., object], Callable[..., object]] = {}
 """What stands in for each of NumPy's functions that is no ufunc."""
@@ -38,29 +39,32 @@ def recorded(operation: Callable[..., object], operands: Sequence[object], *opti
 
 def by_itself(name: str, function: Callable[..., object], *args: Any, **options: Any) -> Any:
     """Make a call that cannot be compiled on real arrays, and give symbols for its results."""
-    trace, symbols = current_trace(), dict[int, object]()
+    trace, given = current_trace(), dict[int, object]()
     trace.catch_up(f"{name} is not compiled")
+    args, options = _real(args, given), {key: _real(x, given) for key, x in options.items()}
+    return _traced(function(*args, **options), given, trace)
 
-    def real(value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(real, value))
-        if not isinstance(value, Symbol):
-            return value
-        symbols[id(array := value._real())] = value
-        return array
 
-    def traced(result: Any) -> Any:
-        if isinstance(result, tuple | list):
-            return getattr(result, "_make", type(result))(map(traced, result))
-        if id(result) in symbols or not (
-            isinstance(result, DistArray | np.generic) or _device.of(result)
-        ):
-            return symbols.get(id(result), result)
-        is_view = _device.is_array(result) and result.base is not None
-        return Symbol._of(result, trace, may_change=is_view and trace.may_change_plain, is_own=True)
+def _real(value: Any, given: dict[int, object]) -> Any:
+    """`value` without symbols. `given` gets what each of its arrays was given as, by its id."""
+    if type(value) in (tuple, list):
+        return type(value)([_real(item, given) for item in value])
+    if type(value) is slice:
+        return slice(*_real((value.start, value.stop, value.step), given))
+    array = value._real() if isinstance(value, Symbol) else value
+    given[id(array)] = value
+    return array
 
-    args, options = real(args), {name: real(value) for name, value in options.items()}
-    return traced(function(*args, **options))
+
+def _traced(result: Any, given: Mapping[int, object], trace: Trace) -> Any:
+    if isinstance(result, tuple | list):
+        return getattr(result, "_make", type(result))([_traced(x, given, trace) for x in result])
+    if not (isinstance(result, DistArray | np.generic) or _device.is_array(result)):
+        return result
+    if id(result) in given:
+        return given[id(result)]
+    is_view = _device.is_array(result) and result.base is not None
+    return Symbol._of(result, trace, may_change=is_view and trace.may_change_plain)
 
 
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[[Symbol, Any], Any]:
@@ -213,6 +217,10 @@ class Symbol(Handle, NDArrayOperatorsMixin):
         key = tuple(
             [(x.start, x.stop, x.step) if type(x) is slice else _other_entry(x) for x in entries]
         )
+        try:
+            hash(key)
+        except TypeError:  # An end of a slice is an array.
+            raise CannotCompile from None
         if _ARRAY not in key:
             return self._view(drafting.indexed, key), None
         # With both integers and slices before a mask, NumPy may put the mask's axis first.

@@ -7,6 +7,7 @@ starts a new tape.
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -46,29 +47,27 @@ def run(tape: Tape, results: Sequence[Value], reason: str) -> list[AnyArray]:
 class Trace:
     """A context in which symbols work. They are refused once it has ended."""
 
-    __slots__ = (
-        *("_copies", "_hidden", "_outer", "_run", "_token"),
-        *("is_open", "may_change_plain", "symbols", "tape", "written"),
-    )
-
     def __init__(self, runner: Runner, may_change_plain: bool) -> None:
         self._run, self.tape, self.is_open = runner, Tape(), True
         self.symbols: list[Any] = []
         self.may_change_plain = may_change_plain
         """Whether the function may change a plain array that it has used, under another name."""
-        self.written: set[int] = set()
-        """The ids of the arrays that own the memory which the function has assigned to."""
         self._hidden: list[Base] = []
         self._copies: dict[int, Array] = {}
 
     def __enter__(self) -> Trace:
         self._outer, self._token = held.holder.get(), held.holder.set(self)
+        # Which symbols are still in use must be the same on all ranks, and collections are not.
+        self._was_collecting = gc.isenabled()
+        gc.disable()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._was_collecting:
+            gc.enable()
         held.holder.reset(self._token)
         self._end_tape(_BLANK)
-        self.is_open, self.symbols = False, []
+        self.is_open, self.symbols, self._copies = False, [], {}
 
     def _end_tape(self, following: Tape) -> Tape:
         while self._hidden:
@@ -145,7 +144,6 @@ class Trace:
         if variable.memory is None or variable.memory.slot is None:
             return
         tape.written[variable], array = aliases, tape.arrays[variable.memory.slot]
-        self.written.add(id(array))
         if is_last:
             return
         root = array._root if isinstance(array, DistArray) and array._root is not None else array

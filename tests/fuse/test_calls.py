@@ -255,7 +255,7 @@ def test_plain_arrays_and_scalars():
 
 
 @pytest.mark.ranks(2)
-def test_each_result_has_its_own_shape_and_is_new():
+def test_each_result_has_its_own_shape():
     Pair = collections.namedtuple("Pair", "same squared")
     u = spread(sample(SHAPE))
     x, *_ = mb.coordinates(u.layout, 1)
@@ -264,8 +264,7 @@ def test_each_result_has_its_own_shape_and_is_new():
     )
     assert number == 3
     assert pair.squared.layout == x.layout
-    pair.same[...] = 0
-    same(u, sample(SHAPE))
+    assert pair.same is u
 
 
 @pytest.mark.ranks(1)
@@ -339,6 +338,7 @@ def test_what_cannot_be_fused_is_named():
         ("branch", lambda x: x if x.sum() > 0 else -x),
         ("branch", lambda x: x if x.std() > 0 else -x),
         ("math", math.sin),
+        ("between fused functions", mb.fft.rfftn),
         ("conversion", np.asarray),
         ("values", lambda x: x.max().item()),
         ("must return", lambda x: "text"),

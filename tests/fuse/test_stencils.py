@@ -1,8 +1,10 @@
 """Fused time steps: their values beside NumPy's, and their loops, messages and memory."""
 
+import gc
 import re
 import tracemalloc
 import types
+import weakref
 
 import emulator
 import numpy as np
@@ -267,18 +269,71 @@ def test_an_argument_under_another_name():
 
 
 @pytest.mark.ranks(1, 2)
-def test_an_argument_that_was_assigned_to_is_returned_as_it_is():
+def test_results_are_views_of_what_they_are_views_of_in_numpy():
     def step(inner, v):
         inner += v[1:]
-        return 2 * inner, inner, inner[1:], v
+        return (new := 2 * inner), inner, inner[1:], v, new[:, 2:]
 
     (u, v), (a, b) = arguments(wave, mb.slab(SHAPE))
     given = u[1:]
-    got, expected = mb.fuse(step)(given, v), step(a[1:], b.copy())
+    got, expected = mb.fuse(step)(given, v), step(a[1:], b)
     assert got[1] is given
-    got[2][...] = expected[2][...] = got[3][...] = expected[3][...] = 7
+    for number in (2, 3, 4):
+        got[number][...] = expected[number][...] = number
     for result, wanted in zip([*got, u, v], [*expected, a, b], strict=True):
         same(result, wanted)
+
+
+@pytest.mark.ranks(1, 3)
+def test_indices_that_depend_on_values():
+    chosen = sample(SHAPE, bool)
+    each, captured = sample(chosen.sum()), {}
+
+    def step(u, v):
+        u[chosen] += each
+        first = np.argmax(v[:, 0, 0])
+        v[first : first + 1] = 9
+        captured[type(v) is np.ndarray][u > 1] = 0
+        return u[chosen] * each
+
+    (u, v), (a, b) = arguments(wave, mb.slab(SHAPE))
+    captured |= {False: v, True: b}
+    compare(step, [u, v], [a, b])
+
+
+@pytest.mark.ranks(1)
+@pytest.mark.backends("cpu")
+def test_an_operand_that_a_call_gives_back_may_still_change():
+    def step(w):
+        ramp = np.arange(10.0)
+        product = np.broadcast_arrays(ramp, w)[0] * w
+        ramp[:] = 0
+        return product
+
+    compare(step, [sample(10)], [sample(10)])
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.backends("cpu")
+def test_nothing_depends_on_the_garbage_collector():
+    def step(u, v):
+        cycle = [np.roll(u, 1, 0) - u]
+        cycle.append(cycle)
+        del cycle
+        if world().rank == 0:
+            [[] for _ in range(sum(gc.get_threshold()) * 2)]
+        return np.cumsum(v, axis=0)
+
+    compare(step, *arguments(step, mb.slab(SHAPE)))
+    fused, scale = mb.fuse(lambda fields: np.cumsum(fields[0] * scale, axis=1) * 2), np.ones(5)
+    gc.disable()
+    try:
+        u = mb.ones(mb.slab(SHAPE))
+        reference, _ = weakref.ref(u), fused([u])
+        del u
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.ranks(1, 3)
