@@ -40,9 +40,9 @@ def _is_unstarted() -> bool:
 
 def _hydra_before_start() -> tuple[hydra.Hydra, settings.Launch] | None:
     launch, launcher = settings.launch(), hydra.connection()
-    return (
-        (launcher, launch) if launch and launch.size > 1 and launcher and _is_unstarted() else None
-    )
+    if launch and launch.size > 1 and launcher and _is_unstarted():
+        return launcher, launch
+    return None
 
 
 def _end_before_start(rank: int, reason: str, status: int) -> None:

@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+import sys
 
 import pytest
 from support import on_emulator, output_of, run
@@ -61,3 +64,14 @@ def test_it_tries_cuda_ipc(works):
     else:
         assert "on the GPU, mpi, because CUDA IPC failed with cudaErrorNotSupported" in text
         assert "warning: The GPUs of a node exchange messages" in text
+
+
+@pytest.mark.sweep
+def test_it_names_a_library_that_mpi4py_overlooks(tmp_path):
+    if not shutil.which("gcc"):
+        pytest.skip("NOT RUN: needs gcc")
+    compiling = ["gcc", "-shared", "-x", "c", "-", "-o", tmp_path / "libmpich.so.12"]
+    subprocess.run(compiling, input=b"void MPI_Init(void) {}", check=True)
+    job = run(0, *DOCTOR, env={"LD_LIBRARY_PATH": str(tmp_path), "MPI4PY_MPIABI": "none"})
+    assert job.returncode == 1
+    assert f"ln -s {tmp_path}/libmpich.so.12 {sys.prefix}/lib/libmpi.so.12" in job.stdout

@@ -10,7 +10,7 @@ from mpibridge.testing import assert_allclose
 
 comm, device = mb.slab(1).comm, _device.resolve(None)
 # The emulator is slow. On the CPU the blocks are large enough for shared memory and for rounds.
-shape = (144, 128, 130) if device == "cpu" else (24, 20, 18)
+shape = (120, 112, 114) if device == "cpu" else (24, 20, 18)
 a = sample(shape)
 spectrum = np.fft.rfftn(a)
 
