@@ -238,7 +238,7 @@ class Base:
         return f"DistArray({self._layout!r}, dtype={self.dtype}, device={self.device!r})"
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        refuse("converted to a NumPy array", _UNASKED + SOLVERS)
+        refuse("converted to a NumPy array", SOLVERS + _UNASKED)
 
     def __bool__(self) -> NoReturn:
         refuse("used as a truth value (but see .any() and .all())")

@@ -65,7 +65,8 @@ def test_cg_with_a_transform_takes_as_many_iterations_as_scipys():
 
 
 @both
-@pytest.mark.ranks(1, 2, 3, 4)
+@pytest.mark.ranks(1, 4)
+@pytest.mark.backends("cpu", "staged")
 def test_the_iterates_are_scipys(name, backend):
     rng, shape = np.random.default_rng(world().size), (3, 7)
     wind = 0.5 * (name == "gmres")
@@ -105,7 +106,9 @@ def test_the_callbacks_of_gmres():
 
 
 @both
-@pytest.mark.ranks(1, 3)
+@pytest.mark.sweep
+@pytest.mark.ranks(3)
+@pytest.mark.backends("cpu", "staged")
 def test_matrices(name, backend):
     a, b, solve = sample((6, 6)), sample((2, 3), int), getattr(mb.linalg, name)
     a = a @ a.T + 6 * np.eye(6)

@@ -61,7 +61,7 @@ def check_drawn(rng, of_bands, dtype, periodic):
 
 
 @pytest.mark.ranks(1, 2, 3, 4)
-@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize("periodic", [False, pytest.param(True, marks=pytest.mark.sweep)])
 def test_drawn_systems(backend, periodic):
     rng = np.random.default_rng([world().size, periodic])
     for _ in range(25 if backend == "cpu" else 4):

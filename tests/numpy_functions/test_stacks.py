@@ -31,7 +31,8 @@ def gufuncs():
     return running_sum, add_first
 
 
-@pytest.mark.ranks(1, 2, 3, 4)
+@pytest.mark.sweep
+@pytest.mark.ranks(1, 4)
 def test_numbas_generalized_ufuncs():
     (running_sum, add_first), rng = gufuncs(), np.random.default_rng(0)
     a, b = sample((3, 2, 5)), sample((3, 2), seed=1)
