@@ -171,6 +171,7 @@ class Base:
     @property
     def local(self) -> NDArray[Any]:
         """This rank's block. Write to it with ``u.local[...] = values``."""
+        held.release(self._local)
         # NumPy's stubs take only an ndarray for ``out=``, so users see a CuPy array as one too.
         return self._local  # type: ignore[return-value]
 

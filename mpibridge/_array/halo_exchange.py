@@ -16,6 +16,7 @@ from .._geometry.boxes import Shape
 from .._geometry.moves import Move
 from .._runtime import Collective, fingerprint
 from .._transport import Mover, Task
+from . import held
 from .base import Base
 from .halo import Halo
 from .links import after_write, before_write
@@ -56,6 +57,7 @@ class Halos(Base):
     @property
     def padded(self) -> NDArray[Any]:
         """This rank's block with its halo. `local` is a view of its interior."""
+        held.release(self._local)
         return self._whole_block  # type: ignore[return-value]
 
     @padded.setter

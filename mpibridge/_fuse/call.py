@@ -57,7 +57,7 @@ def fuse(function: Callable[..., Any]) -> Fused:
         them. It also takes ``out=``, which is an array for each result, or for a tuple of results
         one stacked array. These may be among the inputs. Its ``explain`` takes the same arguments,
         and gives the loops, stored intermediates and this rank's messages of such a call as text.
-        That changes no array, and is not collective.
+        That changes none of its arguments, and is not collective.
 
     Raises
     ------

@@ -52,7 +52,7 @@ def pad(
     if np.ndim(constant_values) or not 0 <= widths.min() <= widths.max() <= MOST_PADDING:
         raise CannotCompile
     pairs = tuple(map(tuple, np.broadcast_to(widths, (array.ndim, 2)).tolist()))
-    constant = np.array(constant_values or 0, array.dtype)[()]
+    constant = np.array(0 if constant_values is None else constant_values, array.dtype)[()]
     return recorded(drafting.padded, [array, constant], pairs, mode)
 
 

@@ -47,8 +47,8 @@ def by_itself(name: str, function: Callable[..., object], *args: Any, **options:
 
 def _real(value: Any, given: dict[int, object]) -> Any:
     """`value` without symbols. `given` gets what each of its arrays was given as, by its id."""
-    if type(value) in (tuple, list):
-        return type(value)([_real(item, given) for item in value])
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))([_real(item, given) for item in value])
     if type(value) is slice:
         return slice(*_real((value.start, value.stop, value.step), given))
     array = value._real() if isinstance(value, Symbol) else value
@@ -116,6 +116,18 @@ class Symbol(Handle, NDArrayOperatorsMixin):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self._value.home.gpu is None else "gpu"
 
     def __len__(self) -> int:
         if not self.shape:
@@ -261,10 +273,11 @@ class Symbol(Handle, NDArrayOperatorsMixin):
     def __bool__(self) -> NoReturn:
         raise cannot("a branch on an array's values (if, while, and, or, not)", "Use numpy.where.")
 
-    def _refuse_number(self) -> NoReturn:
-        raise cannot("an array as one number", "Use NumPy's functions in place of those of math.")
+    def _refuse_number(self, *_: object) -> NoReturn:
+        advice = "Use NumPy's functions in place of Python's, and return what you want to print."
+        raise cannot("an array as one number", advice)
 
-    __float__ = __int__ = __complex__ = __index__ = _refuse_number
+    __float__ = __int__ = __complex__ = __index__ = __round__ = __format__ = _refuse_number
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         self._check_alive()
@@ -274,6 +287,8 @@ class Symbol(Handle, NDArrayOperatorsMixin):
         if name.startswith("_") or not (hasattr(np.ndarray, name) or hasattr(DistArray, name)):
             raise AttributeError(f"a traced array has no attribute {name!r}")
         self._check_alive()
+        if name == "layout" and self._value.home.layout and not self._value.mask:
+            return self._value.home.layout
         if name in _METHODS:
             return lambda *args, **options: getattr(np, name)(self, *args, **options)
         if name in ("item", "tolist", "gather", "local", "padded", "flat"):

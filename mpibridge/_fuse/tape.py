@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import _device
 from .._array import AnyArray, DistArray
-from .._base.memo import Memo
 from .._device import Array
 from . import drafting, promotion
 from .drafting import Draft, Value, Variable
@@ -40,8 +39,11 @@ class Step:
 
 _START = Step(None, None, 0)
 
-_steps = Memo[tuple[object, ...], Step](2**15)
+_steps: dict[tuple[object, ...], Step] = {}
 """By the step before, the operation, and its operands."""
+
+_MOST_STEPS = 2**15
+"""All are forgotten once there are so many more than the present tape may need."""
 
 
 class Tape:
@@ -80,7 +82,10 @@ class Tape:
         draft = Draft(self.current)
         result = operation(draft, *args)
         effect = Effect(draft.stores, draft.changes) if draft.stores or draft.changes else None
-        return _steps.keep(key, Step(result, effect, count))
+        if len(_steps) > _MOST_STEPS + count + len(self.numbers) + 2 * len(self.known):
+            _steps.clear()
+        step = _steps[key] = Step(result, effect, count)
+        return step
 
     def number(self, value: Any, is_exponent: bool = False) -> Value:
         """Numbers take one path if they differ in nothing that NumPy's rules look at."""

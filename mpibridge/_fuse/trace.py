@@ -93,8 +93,10 @@ class Trace:
 
     def release(self, block: Array) -> None:
         owner = _device.owner(block)
+        if self._run is not run:  # Explaining a call must change no array.
+            self.catch_up("it works on an array that it has captured")
         if any(_device.owner(used) is owner for used in self.tape.blocks):
-            self.catch_up("the function uses an array under another name")
+            self.catch_up("it uses an array under another name")
         if self._outer:
             self._outer.release(block)
 

@@ -1,5 +1,6 @@
 """Fused time steps: their values beside NumPy's, and their loops, messages and memory."""
 
+import collections
 import gc
 import re
 import tracemalloc
@@ -107,6 +108,7 @@ def not_compiled(u, v):
     total[...] = u.T.copy().T / u.std()
     np.add(u, 1, out=u, where=v > 0)
     v[[0, 2]] = last
+    v += np.concatenate(collections.namedtuple("Pair", "a b")(u[:2], u[2:]))
     return (
         np.gradient(total, axis=0) + inner.sum(axis=1, keepdims=True).max(),
         2 * chosen,
@@ -228,6 +230,9 @@ def test_explain():
     assert "1 x 4 x 4 of a" in re.search(f"from rank {(world().rank + 1) % 3}: .*", text)[0]
     assert "numpy.sort is not compiled" in text
     same(v, np.ones(v.shape))
+    for write in (lambda: v.fill(0), lambda: mb.fuse(heat)(v, None)):
+        assert "captured" in mb.fuse(lambda u, write: write()).explain(u, write)
+    same(v, np.ones(v.shape))
     assert "read at 7 offsets" in mb.fuse(biharmonic).explain(u, v)
 
 
@@ -256,6 +261,8 @@ def test_an_argument_under_another_name():
             np.multiply(2, u[:-1], out=box.v[1:])
         u[...] = box.inner.min()
         box.v += u
+        total = total + u * box.v
+        getattr(box.v, "local", box.v)[...] += 1
         return u + total + box.v
 
     results = []
