@@ -73,6 +73,7 @@ def test_drawn_fields_are_transformed_whole(backend, monkeypatch):
 @pytest.mark.ranks(2)
 @pytest.mark.backends("cpu")
 def test_the_components_share_each_message(monkeypatch):
+    monkeypatch.setenv("MPIBRIDGE_TRANSPORT", "mpi")
     posts, post = [], _transport.Transport.post
     monkeypatch.setattr(_transport.Transport, "post", lambda *x: (posts.append(x), post(*x)))
     plan, a = mb.fft.Plan(mb.slab((12, 10, 8)), effort="patient"), sample((3, 12, 10, 8))
