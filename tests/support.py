@@ -95,6 +95,7 @@ def treat_as_large(monkeypatch):
     monkeypatch.setattr(route, "SMALL_PLANE_BYTES", 400)
     monkeypatch.setattr(placement, "MOST_PADDING", 0.5)
     monkeypatch.setattr(rounds, "ONE_ROUND_BYTES", 100)
+    monkeypatch.setattr(rounds, "SMALL_BLOCK_BYTES", 0)
     monkeypatch.setattr(rounds, "BUFFER_SHARE", 0.3)
     monkeypatch.setattr(cufft, "ROUND_BYTES", 200)
     monkeypatch.setattr(trig, "SMALLEST_TILE", 150)

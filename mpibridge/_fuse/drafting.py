@@ -22,7 +22,7 @@ from .._geometry.boxes import Shape
 from .._geometry.places import Place
 from . import graph, promotion
 from .formula import DType, Primitive
-from .graph import Contents, Home, Mapped, Memory, Node, Patched, Scalar, Store
+from .graph import Computed, Contents, Home, Mapped, Memory, Node, Patched, Scalar, Store
 from .promotion import Number, Operand
 
 
@@ -163,10 +163,12 @@ def call(
 ) -> Value | tuple[Value, ...]:
     home, mask = _home_of(operands), _mask_of(operands)
     nodes = promotion.call(ufunc, [draft.operand(x, True) for x in operands], dtype)
-    if ufunc is np.power and nodes[0].dtype.kind == "i":
+    if ufunc is np.power and nodes[0].dtype.kind == "i" and isinstance(nodes[0], Computed):
         exponent = operands[1].sample
         if exponent is None or np.signbit(float(exponent.real)):
-            raise CannotCompile  # NumPy raises for a negative one, which compiled code cannot do.
+            if mask:
+                raise CannotCompile
+            nodes[0].operation = nodes[0].operation._replace(may_raise=True)
     results = tuple(_new(node, home, mask, not node.shape) for node in nodes)
     return results if ufunc.nout > 1 else results[0]
 

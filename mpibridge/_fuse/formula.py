@@ -31,14 +31,17 @@ class Operation(NamedTuple):
     gives: DType
     output: int = 0
     """Which result, of a ufunc that has several."""
+    may_raise: bool = False
+    """As an integer to a negative power does, which compiled code cannot."""
 
     @property
     def name(self) -> str:
         """The name in the tables of code, in which only NumPy's own ufuncs can be found."""
         if isinstance(self.function, Primitive):
             return self.function.value
-        name = self.function.__name__
-        return name if getattr(np, name, None) is self.function else f"foreign {name}"
+        name = self.function.__name__ + " with a check of its operands" * self.may_raise
+        is_numpys = getattr(np, self.function.__name__, None) is self.function
+        return name if is_numpys else f"foreign {name}"
 
 
 class Step(NamedTuple):

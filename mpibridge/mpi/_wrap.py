@@ -78,7 +78,7 @@ def _subclass(plain: type) -> type:
             method = functools.wraps(getattr(plain, name))(make(plain, name))
             # Tracebacks and MPIBRIDGE_TIMEOUT show the name that the user called.
             method.__code__ = method.__code__.replace(co_name=name, co_qualname=name)  # type: ignore[attr-defined]
-            members[name] = method
+            members[name] = blocking(method)
     return type(plain)(plain.__name__, (plain,), members)
 
 
@@ -107,7 +107,6 @@ def _for_buffers(plain: type, name: str) -> Method:
     first_is_safe, last_is_safe = (_host.check_for(role, plain) for role in (first, last))
     first_name, last_name, last_position = first.argument, last.argument, names.index(last.argument)
 
-    @blocking
     def method(*args: Any, **options: Any) -> Any:
         # Host buffers must cost next to nothing, so they are told apart before anything is parsed.
         given = len(args)
@@ -141,7 +140,6 @@ def _for_objects(plain: type, name: str) -> Method:
     sent = None if name in ("recv", "irecv") else list(_signature(plain, name).parameters)[1]
     blocks = not name.startswith("i")
 
-    @blocking
     def method(*args: Any, **options: Any) -> Any:
         if choosing.is_chosen():
             choosing.choose()  # In case this is a new thread.
@@ -168,7 +166,6 @@ def _wait_for(thing: Any) -> None:
 def _for_makers(plain: type, name: str) -> Method:
     function = getattr(plain, name)
 
-    @blocking
     def method(self: Comm, /, *args: Any, **options: Any) -> Any:
         return _wrapped(function(self, *args, **options))
 

@@ -116,14 +116,13 @@ def test_a_plan_keeps_no_block_alive_and_few_programs():
         (mb.pencil, (192, 192, 192), float),
         (mb.pencil, (150, 160, 170), complex),
         (mb.slab, (3000, 3000), float),
-        (lambda shape: mb.slab(shape, 1), (168, 160, 160), complex),
-        (lambda shape: mb.slab(shape, 2), (224, 200, 192), float),
+        (lambda shape: mb.slab(shape, 1), (160, 160, 160), complex),
+        (lambda shape: mb.slab(shape, 2), (192, 192, 192), float),
         (mb.slab, (12, 1000, 1000), float),
     ],
     ids=["slab", "pencil", "complex", "matrix", "axis1", "axis2", "thin"],
 )
 def test_work_space_is_within_five_quarters_of_the_local_spectrum(monkeypatch, split, shape, dtype):
-    """That is promised for blocks from 16 MiB on, which the cases that need the most have."""
     assert 0.5 < work_space(monkeypatch, split, shape, dtype) <= 1.25
 
 

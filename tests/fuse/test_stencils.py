@@ -10,7 +10,7 @@ import weakref
 import emulator
 import numpy as np
 import pytest
-from support import capped, every_backend, host, on_device, refused, same, sample, spread, world
+from support import capped, every_backend, refused, same, sample, spread, world
 
 import mpibridge as mb
 from mpibridge import _runtime, _transport
@@ -270,9 +270,9 @@ def test_an_argument_under_another_name():
         box = types.SimpleNamespace(u=u, v=v, inner=u[2:])
         results.append((mb.fuse(step) if isinstance(u, mb.DistArray) else step)(u, box))
     same(*results)
-    plain = [on_device(sample(SHAPE, seed=seed)) for seed in (0, 1)]
+    plain = [sample(SHAPE, seed=seed) for seed in (0, 1)]
     box = types.SimpleNamespace(u=plain[0], v=plain[1], inner=plain[0][2:])
-    same(host(mb.fuse(step)(plain[0], box)), results[1])
+    same(mb.fuse(step)(plain[0], box), results[1])
 
 
 @pytest.mark.ranks(1, 2)

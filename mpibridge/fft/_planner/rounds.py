@@ -21,7 +21,10 @@ ONE_ROUND_BYTES = 2**21
 """A transpose that sends no more than this takes one round: short messages cost more per byte."""
 
 BUFFER_SHARE = 0.11
-"""The share of a block that the small buffers may take together, if that is more than the above."""
+"""The share of a block that the small buffers may take together."""
+
+SMALL_BLOCK_BYTES = 12 * 2**20
+"""The buffers of a smaller block may take the bytes of one round, so that it sends few messages."""
 
 CACHED_BYTES = 2**22
 """A buffer of this size is still in the cache when it is sent."""
@@ -146,7 +149,8 @@ def _slicing(stage: Stage, sliced: Partition, rest: Rest, preferred: int | None)
     if sent <= ONE_ROUND_BYTES or not free:
         return 0, 1
     buffers = 2 if preferred is not None else 4  # Else the resting end is packed into two more.
-    for_memory = math.ceil(buffers * sent / max(BUFFER_SHARE * block, ONE_ROUND_BYTES))
+    room = ONE_ROUND_BYTES if block < SMALL_BLOCK_BYTES else BUFFER_SHARE * block
+    for_memory = math.ceil(buffers * sent / room)
     affordable = max(1, MOST_MESSAGES // peers)
     needed = min(for_memory, affordable)
     axis = max(free, key=lambda axis: (min(sliced.largest[axis], needed), axis == preferred))
