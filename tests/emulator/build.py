@@ -14,6 +14,8 @@ NATIVE = Path(__file__).parent / "native"
 # Compiling takes far longer than running the tests' small arrays, so kernels are not optimised.
 # Integers wrap around, as they do on a GPU.
 KERNEL_FLAGS = ["-std=c++17", "-O0", "-w", "-fPIC", "-fpermissive", "-fwrapv", "-fno-exceptions"]
+# Else kernels of one name, whose structs differ in size, would share their table of sizes.
+KERNEL_FLAGS += ["-fno-gnu-unique"]
 
 
 class CompileError(Exception):
