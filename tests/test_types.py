@@ -70,6 +70,7 @@ u.local.gather()
 @pytest.mark.sweep
 def test_mypy_refuses_the_wrong_lines_and_no_others(tmp_path):
     readme = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"))[1]
+    readme = "# mypy: allow-untyped-defs\n" + readme  # As mypy does by default.
     scripts = {"readme.py": readme, "right.py": START + ACCEPTED, "wrong.py": START + REFUSED}
     for name, text in scripts.items():
         (tmp_path / name).write_text(text, "utf-8")

@@ -274,7 +274,7 @@ class Symbol(Handle, NDArrayOperatorsMixin):
         raise cannot("a branch on an array's values (if, while, and, or, not)", "Use numpy.where.")
 
     def _refuse_number(self, *_: object) -> NoReturn:
-        advice = "Use NumPy's functions in place of Python's, and return what you want to print."
+        advice = "Use NumPy's functions in place of math's, and return what you want to print."
         raise cannot("an array as one number", advice)
 
     __float__ = __int__ = __complex__ = __index__ = __round__ = __format__ = _refuse_number
