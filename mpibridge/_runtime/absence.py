@@ -75,11 +75,14 @@ def leave_without_start(failure: str, status: int) -> None:
     """End the job if this rank has failed, or if another has gone on to start MPI."""
     if not (found := _hydra_before_start()):
         return
-    _, launch = found
+    launcher, launch = found
     if status:
         _end_before_start(launch.rank, failure, status)
-    elif is_whole_rank() and _meet("finished", "starting") is not None:
-        _end_before_start(launch.rank, _UNSTARTED, 1)
+    elif is_whole_rank() and not launcher.is_intels:
+        if _meet("finished", "starting") is None:
+            launcher.take_leave()
+        else:
+            _end_before_start(launch.rank, _UNSTARTED, 1)
 
 
 def must_start_to_leave(launch: settings.Launch) -> bool:

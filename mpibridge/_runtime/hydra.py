@@ -42,6 +42,10 @@ class Hydra(NamedTuple):
         value = self.ask(f"lookup_name service=mpibridge-{self.job()}-{name}").get("port", "")
         return int(value) if value.isdigit() else None
 
+    def take_leave(self) -> None:
+        """If a rank that has spoken to Hydra ends without this, Hydra kills the other ranks."""
+        self.ask("finalize")
+
 
 def connection() -> Hydra | None:
     """The connection that this process has inherited, if Hydra started it."""

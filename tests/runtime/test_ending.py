@@ -78,6 +78,19 @@ def test_a_sound_job_is_left_alone(leave, others):
     assert output_of(3, "-c", script(leave, others + "\nif rank == 0: print('done')")) == "done\n"
 
 
+def test_ranks_that_never_start_mpi_may_finish_one_after_another(tmp_path):
+    code = f"""import os, pathlib, time, mpibridge as mb
+note = pathlib.Path({str(tmp_path / "pid")!r})
+if mb._base.settings.launch().rank == 0:
+    note.symlink_to(f"/proc/{{os.getpid()}}/fd/0")
+elif not mb._runtime.absence.must_start_to_leave(mb._base.settings.launch()):
+    while not note.is_symlink() or note.exists(): time.sleep(0.01)
+    time.sleep(0.5)  # For a launcher to kill this rank, if it is going to.
+os.write(1, b"done ")
+"""
+    assert output_of(3, "-c", code) == "done " * 3
+
+
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="NOT RUN: needs sys.monitoring")
 def test_the_status_of_a_plain_system_exit_is_seen():
     job = run(3, "-c", script("raise SystemExit(3)", "MPI.COMM_WORLD.Barrier()"))
