@@ -22,6 +22,9 @@ from .formula import DType, Operation
 MOST_COMPONENTS = 32
 """A longer axis is taken for one of the grid, even if it is not split."""
 
+ALL_AXES = 64
+"""No array has more."""
+
 _serials = itertools.count(1)
 
 broadcast = functools.lru_cache(maxsize=256)(np.broadcast_shapes)
@@ -89,7 +92,8 @@ class Node:
         self.shape, self.dtype, self.operands, self.serial = shape, dtype, operands, next(_serials)
         self.time: int = max((operand.time for operand in operands), default=0)
         """The serial of the last store that it has seen."""
-        self.mixes_components: bool = any(operand.mixes_components for operand in operands)
+        self.grid_axes: int = min((operand.grid_axes for operand in operands), default=ALL_AXES)
+        """If it mixes the components of a field: the number of trailing axes that one has."""
 
     def reads(self, at: Access) -> list[tuple[Node, Access]]:
         """What a loop needs of the operands, if it reaches this node by `at`."""
@@ -124,8 +128,10 @@ class Mapped(Node):
     def __init__(self, operand: Node, shape: Shape, mapping: Access | None = None) -> None:
         super().__init__(shape, operand.dtype, [operand])
         self.mapping = mapping or access.broadcast(access.identity(shape), operand.shape)
-        is_short = len(operand.shape) > 1 and 1 < operand.shape[0] <= MOST_COMPONENTS
-        self.mixes_components |= is_short and self.mapping[0].axis is None
+        if len(operand.shape) > 1 and 1 < operand.shape[0] <= MOST_COMPONENTS:
+            picks = itertools.takewhile(lambda along: along.axis is None, self.mapping)
+            if count := len(list(picks)):
+                self.grid_axes = min(self.grid_axes, len(operand.shape) - count)
 
     def reads(self, at: Access) -> list[tuple[Node, Access]]:
         return [(self.operands[0], access.composed(at, self.mapping))]
@@ -137,7 +143,10 @@ class Patched(Node):
     def __init__(self, box: Access, inside: Node, outside: Node) -> None:
         super().__init__(inside.shape, inside.dtype, [inside, outside])
         self.box = box
-        self.mixes_components |= box[0].axis is not None and self.shape[0] <= MOST_COMPONENTS
+        if self.shape[0] <= MOST_COMPONENTS:
+            count = len(list(itertools.takewhile(lambda along: along.axis is not None, box)))
+            if count:
+                self.grid_axes = min(self.grid_axes, len(self.shape) - count)
 
     def reads(self, at: Access) -> list[tuple[Node, Access]]:
         inside, outside = super().reads(at)

@@ -96,8 +96,8 @@ def _loops_over(store: Store) -> tuple[Shape, list[Access]]:
     """The shape of a store's loop, and how that reaches the node for each component."""
     node = store.node
     assert node.home is not None
-    is_unrolled = node.mixes_components and not store.reduction
-    count = graph.components(node.shape, node.home) if is_unrolled else 0
+    mixed = 0 if store.reduction else max(len(node.shape) - node.grid_axes, 0)
+    count = min(graph.components(node.shape, node.home), mixed)
     picks = itertools.product(*map(range, node.shape[:count])) if all(node.shape) else ()
     return node.shape[count:], [access.identity(node.shape, leading) for leading in picks]
 

@@ -410,3 +410,11 @@ def test_one_launch_on_a_gpu():
             mb.spectral.solve_poisson(uh, plan, out=uh)
     assert activity.launches == ["mpibridge_fused"] * 2
     assert activity.allocations == activity.copies == activity.waits == []
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.backends("cpu")
+def test_a_short_axis_of_the_grid_is_not_taken_for_components():
+    u = mb.ones(mb.slab((8, 6, 5), 1).stacked(3))
+    text = mb.fuse(lambda a: cross(a, a + 1)).explain(u, out=np.empty_like(u))
+    assert "at 8 x 6 x 5 points, by 3 loads" in text
