@@ -108,6 +108,12 @@ def test_it_counts_without_running(emulated):
     assert activity.waits == ["stream"]
 
 
+def test_a_table_that_is_uploaded_while_counting_can_be_used_later(emulated):
+    with emulator.counting(run=False):
+        table = emulated.asarray([3, 1, 4], blocking=True)
+    assert table.tolist() == [3, 1, 4]
+
+
 def test_the_pinned_version_is_the_one_that_it_takes():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
         "optional-dependencies"

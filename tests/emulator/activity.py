@@ -43,8 +43,8 @@ def is_running():
 def counting(run=True):
     """Give the `Activity` of the body.
 
-    Without `run`, no kernel is compiled or run and no memory is touched, so the arrays can have
-    any size. Their values then mean nothing.
+    Without `run`, no kernel is compiled or run, so the arrays can have any size. Their values then
+    mean nothing. Only small uploads are made, since a program may keep such tables for later.
     """
     import cupy
 

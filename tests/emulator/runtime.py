@@ -11,6 +11,7 @@ _VERSION = 13000
 _NOT_READY = 600
 _NON_BLOCKING = 1
 _INTERPROCESS = 4
+_MOST_TABLE_BYTES = 2**16
 _UNREGISTERED_MEMORY, _HOST_MEMORY, _DEVICE_MEMORY = 0, 1, 2
 
 # By their numbers in cudaDeviceAttr. The GPU is like an H100.
@@ -139,6 +140,9 @@ def memcpyAsync(target, source, size, kind, stream):
     activity.note("copies", (direction, size))
     activity.note("copy_streams", stream)
     queue = streams.stream(stream)
+    if direction == "upload" and size <= _MOST_TABLE_BYTES and not activity.is_running():
+        with memory.device.opened(), memory.stream_ordered.opened():
+            ctypes.memmove(target, source, size)
     # Only pinned memory is copied later. Other host memory is done with when the call returns.
     if not (from_gpu or memory.pinned.find(source)) and activity.is_running():
         source = ctypes.string_at(source, size)
