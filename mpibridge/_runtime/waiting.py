@@ -22,9 +22,10 @@ OnDelay = Callable[[], None]
 PATIENCE = 1.0
 """After so many seconds of waiting, ranks find out whether they are in step."""
 
-_YIELD_SECONDS, _LONGEST_SLEEP = 1e-4, 1e-3
-"""A rank that shares a core yields it at first, and then sleeps. Yielding alone is not enough:
-Linux may schedule each session apart, and MPICH starts a session for each rank."""
+_MOST_YIELDS, _LONGEST_SLEEP = 500, 1e-3
+"""A rank that shares a core yields it at first, and then sleeps. A sleep costs far more than a
+yield, but yielding alone is not enough: Linux may schedule each session apart, and MPICH starts a
+session for each rank. Yields are counted and not timed, since the time may be other ranks' work."""
 
 blocking_code: set[CodeType] = set()
 
@@ -42,14 +43,14 @@ def blocking(function: Function) -> Function:
 def _poll(test: Callable[[], object], on_delay: OnDelay | None) -> None:
     global tests
     start, is_crowded = time.monotonic(), cores_per_rank() < 1
-    due = start + PATIENCE
+    due, yields = start + PATIENCE, 0
     while not test():
         tests += 1
         if is_crowded:  # Spinning would keep the very rank that we wait for off the core.
-            if (waited := time.monotonic() - start) < _YIELD_SECONDS:
+            if (yields := yields + 1) <= _MOST_YIELDS:
                 os.sched_yield()
             else:
-                time.sleep(min(waited / 8, _LONGEST_SLEEP))
+                time.sleep(min((time.monotonic() - start) / 8, _LONGEST_SLEEP))
         if on_delay and time.monotonic() > due:
             on_delay()
             due = time.monotonic() + PATIENCE / 4
