@@ -22,8 +22,8 @@ from mpibridge import _runtime, _transport
 from mpibridge._array.dispatch import FUNCTIONS, Communicates
 
 FILES = sorted((Path(__file__).parent / "cases").glob("*.txt"))
-LAYOUTS = {"cpu": 3, "staged": 1, "direct": 1}
-"""So many are drawn for each line."""
+LAYOUTS = {"cpu": 2, "staged": 1, "direct": 1}
+"""So many are drawn for each line. Each backend and each rank count draws others."""
 
 
 def with_ties(shape, seed):
@@ -99,7 +99,8 @@ def operands(line, rng=None):
         found[name] = values.copy()
         if rng and name.islower():
             key = values.shape, name.endswith("2")
-            layouts.setdefault(key, any_layout(rng, values.shape))
+            if key not in layouts:
+                layouts[key] = any_layout(rng, values.shape)
             found[name] = distributed(values, layouts[key], rng)
     return found
 

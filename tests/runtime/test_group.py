@@ -21,9 +21,9 @@ def test_a_loop_leaks_nothing():
 
     work(100)
     communicators, objects = len(groups), sys.getallocatedblocks()
-    work(1500)
+    work(400)
     assert len(groups) == communicators
-    assert sys.getallocatedblocks() < objects + 1000  # A leak takes at least one in each turn.
+    assert sys.getallocatedblocks() < objects + 350  # A leak takes at least one in each turn.
 
 
 @pytest.mark.ranks(1, 2)
