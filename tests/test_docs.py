@@ -53,16 +53,8 @@ def test_no_block_is_of_a_kind_that_nothing_runs():
     assert {kind for page in PAGES for kind, _ in blocks_of(page)} <= KINDS
 
 
-@pytest.mark.parametrize(
-    ("ranks", "way"),
-    [
-        (4, "cpu"),
-        *(
-            pytest.param(*case, marks=pytest.mark.sweep)
-            for case in [(0, "cpu"), (3, "staged"), (2, "direct")]
-        ),
-    ],
-)
+@pytest.mark.sweep
+@pytest.mark.parametrize(("ranks", "way"), [(4, "cpu"), (0, "cpu"), (3, "staged"), (2, "direct")])
 @pages_with("python")
 def test_examples_run_and_print_what_they_say(page, ranks, way):
     env = on_emulator(way, gpus=0 if way == "cpu" else 2)

@@ -137,6 +137,7 @@ def test_a_compiler_that_fails_frees_the_lock(entry, monkeypatch):
     assert fetched(b"code") == b"code"
 
 
+@pytest.mark.sweep
 def test_zeros_in_a_loop_of_particles(entry):
     assert loops_compiled(1, DEPOSIT) == 1
     (code,) = entry.parents[1].glob("particles/*")
@@ -153,6 +154,7 @@ def test_the_ranks_compile_each_loop_once(entry):
     assert loops_compiled(2, FUSE + DEPOSIT + SORT) == 0
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_with_the_compiler_turned_off(entry, ranks):
     job = FUSE + DEPOSIT + INTERPOLATE + SORT

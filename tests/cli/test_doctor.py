@@ -46,6 +46,7 @@ def test_healthy_with_cufft_where_only_cupy_finds_it():
     assert "No problems found." in output_of(2, *DOCTOR, env=on_emulator("direct"))
 
 
+@pytest.mark.sweep
 def test_it_says_what_starting_mpi_first_costs():
     code = "from mpi4py import MPI; from mpibridge._cli import main; main(['doctor', '--json'])"
     report = json.loads(output_of(2, "-c", code, env=on_emulator("direct")))

@@ -33,6 +33,7 @@ def test_a_crash_on_the_direct_path_is_a_result():
     assert "Segmentation fault" in job.stdout
 
 
+@pytest.mark.sweep
 def test_a_wrong_value_fails():
     code = """
 import sys, mpibridge as mb

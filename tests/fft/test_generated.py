@@ -78,6 +78,7 @@ def check(plan, a, spectrum, back, at_end=True):
     same(uh, spectrum)
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 3)
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_drawn_transforms_at_every_vector_width(monkeypatch, vector_bytes):

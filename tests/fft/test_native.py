@@ -51,6 +51,7 @@ def work_space(monkeypatch, split, shape, dtype):
     return peak / (np.prod(uh.layout._partition.largest) * uh.dtype.itemsize)
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize(("shape", "dtype"), [((131, 96, 101), "f8"), ((1500, 750), "c8")])
 def test_a_large_plan_in_rounds_equals_scipy(monkeypatch, shape, dtype):

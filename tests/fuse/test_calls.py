@@ -203,6 +203,7 @@ def test_symbols_stay_in_their_thread():
             fused(mb.ones(mb.slab(SHAPE)))
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1)
 @pytest.mark.backends("cpu")
 @pytest.mark.usefixtures("compiling")

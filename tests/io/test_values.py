@@ -132,6 +132,7 @@ def test_masks_and_units_are_refused_wherever_they_lie(folder):
     same(mb.load(path), -bare)
 
 
+@pytest.mark.sweep
 @few_ranks
 @pytest.mark.parametrize("wrap", [lambda *x: list(x), lambda *x: dict(zip("ab", x, strict=False))])
 def test_nesting_is_limited(folder, wrap):

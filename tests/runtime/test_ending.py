@@ -43,6 +43,7 @@ def test_one_rank_leaves(leave, others, said):
     assert said in job.stderr
 
 
+@pytest.mark.sweep
 def test_a_rank_that_would_only_send_leaves():
     job = run(3, "-c", script("raise SystemExit", shape=(6, 1), rank=0))
     assert job.returncode != 0

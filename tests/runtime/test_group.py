@@ -26,6 +26,7 @@ def test_a_loop_leaks_nothing():
     assert sys.getallocatedblocks() < objects + 350  # A leak takes at least one in each turn.
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(1, 2)
 def test_a_freed_communicator_takes_its_duplicate_along():
     before = len(groups)

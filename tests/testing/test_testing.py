@@ -68,6 +68,7 @@ def test_the_marker(pytester):
     assert 'tests="11"' in (pytester.path / "report.xml").read_text()
 
 
+@pytest.mark.sweep
 def test_the_ranks_collect_only_the_modules_whose_tests_they_run(pytester):
     pytester.makeconftest("""
 def pytest_collection_modifyitems(items):
