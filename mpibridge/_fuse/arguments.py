@@ -10,7 +10,7 @@ from .. import _device
 from .._array import DistArray
 from .handles import cannot, current_trace, plain_array
 from .isolation import is_isolated
-from .symbols import Symbol
+from .symbols import Symbol, like
 from .trace import Trace
 
 _CONTAINERS = (tuple, list, dict)
@@ -22,11 +22,6 @@ def is_array(value: object) -> bool:
 
 def is_sequence(value: object) -> bool:
     return type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make"))
-
-
-def like(sequence: Any, items: list[object]) -> object:
-    """A list, tuple or named tuple of the same type as `sequence`."""
-    return getattr(sequence, "_make", type(sequence))(items)
 
 
 def mapped(function: Callable[[object], object], value: Any) -> Any:

@@ -16,13 +16,12 @@ from .arguments import (
     is_array,
     is_sequence,
     leaves,
-    like,
     mapped,
     may_change_plain,
 )
 from .drafting import CannotCompile, Value
 from .explain import Explained, instead_of_running
-from .symbols import Symbol
+from .symbols import Symbol, like
 from .tape import root_of
 from .trace import Trace, run
 

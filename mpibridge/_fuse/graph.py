@@ -95,6 +95,11 @@ class Node:
         self.grid_axes: int = min((operand.grid_axes for operand in operands), default=ALL_AXES)
         """If it mixes the components of a field: the number of trailing axes that one has."""
 
+    def _note_components(self, is_picked: Sequence[bool]) -> None:
+        """The leading axes of a field along which this node picks entries count its components."""
+        if count := len(list(itertools.takewhile(bool, is_picked))):
+            self.grid_axes = min(self.grid_axes, len(is_picked) - count)
+
     def reads(self, at: Access) -> list[tuple[Node, Access]]:
         """What a loop needs of the operands, if it reaches this node by `at`."""
         return [(operand, access.broadcast(at, operand.shape)) for operand in self.operands]
@@ -129,9 +134,7 @@ class Mapped(Node):
         super().__init__(shape, operand.dtype, [operand])
         self.mapping = mapping or access.broadcast(access.identity(shape), operand.shape)
         if len(operand.shape) > 1 and 1 < operand.shape[0] <= MOST_COMPONENTS:
-            picks = itertools.takewhile(lambda along: along.axis is None, self.mapping)
-            if count := len(list(picks)):
-                self.grid_axes = min(self.grid_axes, len(operand.shape) - count)
+            self._note_components([along.axis is None for along in self.mapping])
 
     def reads(self, at: Access) -> list[tuple[Node, Access]]:
         return [(self.operands[0], access.composed(at, self.mapping))]
@@ -144,9 +147,7 @@ class Patched(Node):
         super().__init__(inside.shape, inside.dtype, [inside, outside])
         self.box = box
         if self.shape[0] <= MOST_COMPONENTS:
-            count = len(list(itertools.takewhile(lambda along: along.axis is not None, box)))
-            if count:
-                self.grid_axes = min(self.grid_axes, len(self.shape) - count)
+            self._note_components([along.axis is not None for along in box])
 
     def reads(self, at: Access) -> list[tuple[Node, Access]]:
         inside, outside = super().reads(at)

@@ -45,10 +45,15 @@ def by_itself(name: str, function: Callable[..., object], *args: Any, **options:
     return _traced(function(*args, **options), given, trace)
 
 
+def like(sequence: Any, items: list[object]) -> object:
+    """A list, tuple or named tuple of the same type as `sequence`."""
+    return getattr(sequence, "_make", type(sequence))(items)
+
+
 def _real(value: Any, given: dict[int, object]) -> Any:
     """`value` without symbols. `given` gets what each of its arrays was given as, by its id."""
     if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([_real(item, given) for item in value])
+        return like(value, [_real(item, given) for item in value])
     if type(value) is slice:
         return slice(*_real((value.start, value.stop, value.step), given))
     array = value._real() if isinstance(value, Symbol) else value
@@ -58,7 +63,7 @@ def _real(value: Any, given: dict[int, object]) -> Any:
 
 def _traced(result: Any, given: Mapping[int, object], trace: Trace) -> Any:
     if isinstance(result, tuple | list):
-        return getattr(result, "_make", type(result))([_traced(x, given, trace) for x in result])
+        return like(result, [_traced(x, given, trace) for x in result])
     if not (isinstance(result, DistArray | np.generic) or _device.is_array(result)):
         return result
     if id(result) in given:
